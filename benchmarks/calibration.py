@@ -17,7 +17,7 @@ from benchmarks.speed_runs import (
     published_runs,
 )
 from matrix.core.setup import Setup
-from matrix.estimate.speed import step_seconds
+from matrix.plan.estimate.speed import step_seconds
 
 Pair = tuple[Run, Run]  # the measured run, and the one to predict
 

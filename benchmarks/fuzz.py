@@ -27,9 +27,9 @@ with atheris.instrument_imports(include=["matrix"]):
     for module in pkgutil.walk_packages(matrix.__path__, "matrix."):
         if not module.name.endswith(("__main__", ".tracer")):
             import_module(module.name)
+    from tests.check.readers.shell.generator import Generator
+    from tests.check.readers.shell.snippets import KNOWN, UNKNOWN
     from tests.matrices import MEGATRON, sbatch
-    from tests.readers.shell.generator import Generator
-    from tests.readers.shell.snippets import KNOWN, UNKNOWN
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMANDS = {
@@ -44,16 +44,20 @@ SEEDS = {
         "matrix/catalog/data/starter.yaml",
         "examples/*/*.yaml",
     ],
-    "ci": ["tests/validator/clean/*", "examples/*.yml", "out/gpt2.yml"],
+    "ci": ["tests/check/validator/clean/*", "examples/*.yml", "out/gpt2.yml"],
     "shell": ["templates/bash/*"],
     "log": [],
 }
 # The tests' own snippets reach corners that whole files do not.
 SNIPPETS = {
-    "spec": ["tests/spec/*.py", "tests/solver/test_[ap]*.py"],
-    "ci": ["tests/readers/gitlab/*.py", "tests/rules/*.py", "tests/validator/*.py"],
-    "shell": ["tests/rules/test_allocation.py", "tests/infer/test_command.py"],
-    "log": ["tests/runs/*.py"],
+    "spec": ["tests/plan/spec/*.py", "tests/plan/solver/test_[ap]*.py"],
+    "ci": [
+        "tests/check/readers/gitlab/*.py",
+        "tests/check/rules/*.py",
+        "tests/check/validator/*.py",
+    ],
+    "shell": ["tests/check/rules/test_allocation.py", "tests/check/infer/test_command.py"],
+    "log": ["tests/run/logs/*.py"],
 }
 WORDS = (
     *("0", "-1", "1", "3", "1e999", "1e-999", "9" * 30, "0.0", "nan", "auto", "null", "true", '""'),

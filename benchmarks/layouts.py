@@ -12,11 +12,11 @@ from benchmarks.speed_runs import Run, by_source, published_runs
 from matrix import load_spec, select, solve
 from matrix.cli.plan_report import layout_words
 from matrix.core.setup import Setup
-from matrix.estimate.memory import estimate_memory
-from matrix.estimate.speed import step_seconds
-from matrix.measurements.evidence import Evidence
-from matrix.solver.search import Search
-from matrix.solver.space import SearchSpace
+from matrix.plan.estimate.memory import estimate_memory
+from matrix.plan.estimate.speed import step_seconds
+from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.solver.search import Search
+from matrix.plan.solver.space import SearchSpace
 
 DISAGREEMENT = 0.2
 LLAMA2_70B_GPU_HOURS = 1_720_320  # arXiv:2307.09288

@@ -30,9 +30,9 @@ from matrix.catalog.trainers import find_runtime
 from matrix.cli.fit import fit, fit_flags
 from matrix.core.estimates import Memory
 from matrix.core.setup import Setup
-from matrix.estimate.activations import Activations
-from matrix.estimate.memory import estimate_memory, kind_of, memory_at_peak, rank_moments
-from matrix.estimate.states import shards_optimizer
+from matrix.plan.estimate.activations import Activations
+from matrix.plan.estimate.memory import estimate_memory, kind_of, memory_at_peak, rank_moments
+from matrix.plan.estimate.states import shards_optimizer
 
 SWITCHES = ("tied", "dropout", "sequence_parallel")
 METERS = {"nvidia-smi": "total_gib", "reserved": "reserved_gib", "allocated": "allocated_gib"}
@@ -200,7 +200,7 @@ def _scored_with(scores: list[Score], **constants: object) -> list[Score]:
 
     # A new trainer object keeps these out of the estimate's cache.
     copies = [Score(s.row, replace(s.setup, trainer=replace(s.setup.trainer))) for s in scores]
-    with patch("matrix.estimate.states.find_runtime", changed):
+    with patch("matrix.plan.estimate.states.find_runtime", changed):
         return [score for score in copies if score.memory]
 
 

@@ -12,9 +12,9 @@ from matrix.catalog.models import resolve_model
 from matrix.catalog.trainers import find_trainer
 from matrix.core.layout import Training
 from matrix.core.setup import Setup
-from matrix.estimate.activations import Activations
-from matrix.estimate.memory import step_moments
-from matrix.estimate.traced import trace
+from matrix.plan.estimate.activations import Activations
+from matrix.plan.estimate.memory import step_moments
+from matrix.plan.estimate.traced import trace
 
 LITE = {  # DeepSeek-V2-Lite
     "hidden": 2048,

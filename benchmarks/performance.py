@@ -17,8 +17,8 @@ from matrix.catalog.models import find_model
 from matrix.catalog.trainers import find_trainer
 from matrix.core.layout import Training
 from matrix.core.setup import Setup
-from matrix.estimate.memory import estimate_memory
-from matrix.estimate.speed import estimate_speed
+from matrix.plan.estimate.memory import estimate_memory
+from matrix.plan.estimate.speed import estimate_speed
 
 ROOT = Path(__file__).resolve().parents[1]
 JOBMATRIX = Path(sys.executable).with_name("jobmatrix")

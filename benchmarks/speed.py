@@ -17,8 +17,8 @@ from benchmarks.speed_runs import (
     published_runs,
 )
 from matrix.core.setup import Setup
-from matrix.estimate.fitted import relative_error
-from matrix.estimate.speed import speed_at, step_seconds
+from matrix.plan.estimate.fitted import relative_error
+from matrix.plan.estimate.speed import speed_at, step_seconds
 
 FLAT_MFU = 0.4
 # NVIDIA's BERT on 1, 4, 16 and 64 DGX-2H, and Llama 2 70B.

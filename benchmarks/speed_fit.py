@@ -15,9 +15,9 @@ from scipy.special import expit, logit
 
 from benchmarks.speed_runs import TUNED, Run, by_source, grouped, modern_runs, published_runs
 from matrix.core.setup import Setup
-from matrix.estimate.fitted import DENSE, FITTED_FILE, Constants, kind_of_job
-from matrix.estimate.mfu import kinds_of_run
-from matrix.estimate.speed import speed_at, step_seconds
+from matrix.plan.estimate.fitted import DENSE, FITTED_FILE, Constants, kind_of_job
+from matrix.plan.estimate.mfu import kinds_of_run
+from matrix.plan.estimate.speed import speed_at, step_seconds
 
 Fit = Mapping[str, Constants]  # by runtime
 DEFAULT = "pytorch"  # it serves every runtime that has no constants of its own

@@ -26,7 +26,7 @@ from matrix.catalog.shape import EXPERT_KEYS, MLA_KEYS
 from matrix.catalog.trainers import Trainer, find_trainer
 from matrix.core.layout import CHOICES, SIZE_KEYS
 from matrix.core.setup import Setup
-from matrix.estimate.flops import PASSES, forward_flops
+from matrix.plan.estimate.flops import PASSES, forward_flops
 
 DATA = Path(__file__).parent / "data"
 TUNED = "megatron-tuned"

@@ -16,8 +16,8 @@ from benchmarks.speed_runs import (
     playbook_runs,
     published_runs,
 )
-from matrix.estimate.memory import fits
-from matrix.solver.search import preferred
+from matrix.plan.estimate.memory import fits
+from matrix.plan.solver.search import preferred
 
 FEWEST_LAYOUTS = 3
 Group = Sequence[Run]

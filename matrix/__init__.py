@@ -14,41 +14,41 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from matrix.api import render as render
     from matrix.api import solve as solve
+    from matrix.check.validator.validate import Report as Report
+    from matrix.check.validator.validate import validate as validate
     from matrix.core.estimates import Memory as Memory
     from matrix.core.estimates import Speed as Speed
     from matrix.core.job import Job as Job
-    from matrix.core.problem import InputError as InputError
-    from matrix.core.problem import JobmatrixError as JobmatrixError
-    from matrix.core.problem import Location as Location
-    from matrix.core.problem import NoSolution as NoSolution
-    from matrix.core.problem import Problem as Problem
-    from matrix.solver.solution import Solution as Solution
-    from matrix.spec.load import load_spec as load_spec
-    from matrix.spec.selection import select as select
-    from matrix.spec.types import Spec as Spec
+    from matrix.plan.solver.solution import Solution as Solution
+    from matrix.plan.spec.load import load_spec as load_spec
+    from matrix.plan.spec.selection import select as select
+    from matrix.plan.spec.types import Spec as Spec
     from matrix.text.numbers import Rate as Rate
-    from matrix.validator.validate import Report as Report
-    from matrix.validator.validate import validate as validate
+    from matrix.text.problem import InputError as InputError
+    from matrix.text.problem import JobmatrixError as JobmatrixError
+    from matrix.text.problem import Location as Location
+    from matrix.text.problem import NoSolution as NoSolution
+    from matrix.text.problem import Problem as Problem
 
 # Imported on first use: every command passes through this module, and needs few of them.
 _HOMES = {
-    "InputError": "core.problem",
+    "InputError": "text.problem",
     "Job": "core.job",
-    "JobmatrixError": "core.problem",
-    "Location": "core.problem",
+    "JobmatrixError": "text.problem",
+    "Location": "text.problem",
     "Memory": "core.estimates",
-    "NoSolution": "core.problem",
-    "Problem": "core.problem",
+    "NoSolution": "text.problem",
+    "Problem": "text.problem",
     "Rate": "text.numbers",
-    "Report": "validator.validate",
-    "Solution": "solver.solution",
-    "Spec": "spec.types",
+    "Report": "check.validator.validate",
+    "Solution": "plan.solver.solution",
+    "Spec": "plan.spec.types",
     "Speed": "core.estimates",
-    "load_spec": "spec.load",
+    "load_spec": "plan.spec.load",
     "render": "api",
-    "select": "spec.selection",
+    "select": "plan.spec.selection",
     "solve": "api",
-    "validate": "validator.validate",
+    "validate": "check.validator.validate",
 }
 __all__ = list(_HOMES)
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.core.problem import NoSolution, Problem, has_errors
-from matrix.measurements.evidence import Evidence
-from matrix.solver.solution import Solution
-from matrix.solver.solve import attempt
-from matrix.spec.types import Spec
-from matrix.targets import gitlab
-from matrix.targets.generated import Options
-from matrix.targets.launch_check import check_launch
-from matrix.targets.own_shell import check_ranks, has_shell
-from matrix.targets.shell import shell_word
+from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.solver.solution import Solution
+from matrix.plan.solver.solve import attempt
+from matrix.plan.spec.types import Spec
+from matrix.run.targets import gitlab
+from matrix.run.targets.generated import Options
+from matrix.run.targets.launch_check import check_launch
+from matrix.run.targets.own_shell import check_ranks, has_shell
+from matrix.run.targets.shell import shell_word
+from matrix.text.problem import NoSolution, Problem, has_errors
 
 
 def solve(

@@ -3,8 +3,8 @@
 import textwrap
 from decimal import Decimal
 
+from matrix.check.validator.validate import validate
 from matrix.text.source import Source
-from matrix.validator.validate import validate
 
 GPUS = {"DGX1": 8, "DGX2": 16}
 TEMPLATES = """\

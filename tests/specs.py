@@ -2,8 +2,8 @@
 
 import yaml
 
-from matrix.solver.solve import attempt
-from matrix.spec.load import parse_spec
+from matrix.plan.solver.solve import attempt
+from matrix.plan.spec.load import parse_spec
 from matrix.text.source import Source
 
 HOSTILE = (

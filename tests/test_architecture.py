@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from matrix.infer.matrix import infer_matrix
-from matrix.infer.settings import Options
-from matrix.readers.formats import read_document
+from matrix.check.infer.matrix import infer_matrix
+from matrix.check.infer.settings import Options
+from matrix.check.readers.formats import read_document
 from matrix.text.source import Source
 
 ROOT = Path(__file__).parent.parent
@@ -18,9 +18,11 @@ DOCS = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
 # Each part may import only those before it. The catalog is data in the core's terms, and a Setup
 # is made of its entries, so the core has a half on either side of it.
 ORDER = """
-    core.problem text core.batch core.precision core.layout catalog core estimate spec
-    measurements solver runs readers targets api infer rules validator importer cli
-    __init__ __main__
+    text core.batch core.precision core.layout catalog core
+    plan.estimate plan.spec plan.measurements plan.solver
+    run.logs check.readers run.targets api
+    check.infer check.rules check.validator check.importer
+    plan run check cli __init__ __main__
 """.split()  # noqa: SIM905
 MODULES = {
     ".".join(path.relative_to(ROOT / "matrix").with_suffix("").parts): path
@@ -41,12 +43,12 @@ HEAVY = {
 }
 LATE_IMPORTS = {
     "__main__": ("cli.main", "text.yaml"),  # so that Ctrl-C while they load is caught
-    "targets.generated": ("readers.formats",),  # which only a stale file needs
-    "targets.gitlab": ("targets.templates",),  # Jinja, which `plan` does without
-    "targets.slurm": ("targets.templates",),
-    "targets.own_shell": ("readers.shell.scripts",),  # most specs have no shell to follow
-    "validator.validate": ("api", "spec.load"),  # the solver, which only --spec needs
-    "estimate.traced": ("estimate.tracer",),  # PyTorch
+    "run.targets.generated": ("check.readers.formats",),  # which only a stale file needs
+    "run.targets.gitlab": ("run.targets.templates",),  # Jinja, which `plan` does without
+    "run.targets.slurm": ("run.targets.templates",),
+    "run.targets.own_shell": ("check.readers.shell.scripts",),  # most specs have no shell to follow
+    "check.validator.validate": ("api", "plan.spec.load"),  # the solver, which only --spec needs
+    "plan.estimate.traced": ("plan.estimate.tracer",),  # PyTorch
 }
 
 
@@ -78,7 +80,7 @@ def part_of(name):
 
 
 def rules_of(kind):
-    modules = (name for name in MODULES if name.startswith("rules.") and "__" not in name)
+    modules = (name for name in MODULES if name.startswith("check.rules.") and "__" not in name)
     return {m for m in modules if getattr(import_module(f"matrix.{m}"), "INPUT", None) == kind}
 
 
@@ -88,9 +90,11 @@ def test_imports_point_one_way(part):
     assert used <= set(ORDER[: ORDER.index(part) + 1])
 
 
-def test_the_docs_name_the_parts_in_order_and_real_files():
-    named = re.findall(r"^\| `(\w+)(?:/|\.py)` \|", DOCS, re.MULTILINE)
-    assert named == [part for part in ORDER if "." not in part and "__" not in part]
+def test_the_docs_name_the_parts_and_real_files():
+    named = re.findall(r"^\| `([\w/]+)(?:/|\.py)` \|", DOCS, re.MULTILINE)
+    parts = {part_of(module) for module in MODULES} - {"plan", "run", "check"}
+    parts = {part for part in parts if not part.startswith(("core.", "__"))}
+    assert {name.replace("/", ".") for name in named} == parts
     paths = re.findall(r"`((?:matrix|tests|schemas)/[\w./]+)`", DOCS)
     assert [path for path in paths if "high_rate" not in path and not (ROOT / path).exists()] == []
 
@@ -106,23 +110,24 @@ def test_the_rule_in_the_docs_works():
 def test_no_rule_about_jobs_imports_a_reader():
     rules = rules_of("jobs")
     assert len(rules) > 10
-    used = {name for rule in rules for name in own_imports(rule) if name.startswith("readers.")}
-    assert {name for name in used if not name.startswith("readers.description.")} == set()
+    used = {
+        name for rule in rules for name in own_imports(rule) if name.startswith("check.readers.")
+    }
+    assert {name for name in used if not name.startswith("check.readers.description.")} == set()
 
 
 def test_only_readers_and_the_gitlab_rules_know_gitlabs_types():
-    users = {m for m in MODULES if any(n.startswith("readers.gitlab") for n in own_imports(m))}
-    about_the_file = rules_of("gitlab") | rules_of("any") | {"rules.overrides"}
-    assert {m for m in users - about_the_file if part_of(m) != "readers"} == set()
-    assert not any(
-        n.startswith("rules.overrides") for m in rules_of("jobs") for n in own_imports(m)
-    )
+    users = {
+        m for m in MODULES if any(n.startswith("check.readers.gitlab") for n in own_imports(m))
+    }
+    about_the_file = rules_of("gitlab") | rules_of("any")
+    assert {m for m in users - about_the_file if part_of(m) != "check.readers"} == set()
 
 
 def test_infer_knows_only_the_readers_description_and_no_target():
-    used = {name for m in MODULES if part_of(m) == "infer" for name in own_imports(m)}
-    outer = {name for name in used if part_of(name) in ("readers", "targets", "api")}
-    assert {name for name in outer if not name.startswith("readers.description.")} == set()
+    used = {name for m in MODULES if part_of(m) == "check.infer" for name in own_imports(m)}
+    outer = {name for name in used if part_of(name) in ("check.readers", "run.targets", "api")}
+    assert {name for name in outer if not name.startswith("check.readers.description.")} == set()
 
 
 def test_imports_stand_at_the_top():

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from matrix.catalog.lookup import entries
 from matrix.catalog.shape import MLA_KEYS, Model, build_model, check_count
-from matrix.core.problem import InputError, Location, input_error
 from matrix.text.limits import MAX_CONFIG_BYTES, MAX_MAGNITUDE
+from matrix.text.problem import InputError, Location, input_error
 from matrix.text.source import read_source
 from matrix.text.wording import listing, quoted
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from yaml.constructor import SafeConstructor
 
-from matrix.core.problem import InputError, Problem
+from matrix.text.problem import InputError, Problem
 from matrix.text.source import Source
 from matrix.text.wording import choose_from, quoted
 from matrix.text.yaml import Loader

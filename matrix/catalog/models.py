@@ -9,7 +9,7 @@ from typing import Any
 from matrix.catalog.huggingface import read_shape
 from matrix.catalog.lookup import canonical_name, entries, find_entry
 from matrix.catalog.shape import EXPERT_KEYS, MLA_KEYS, Model, build_model, check_count
-from matrix.core.problem import input_error
+from matrix.text.problem import input_error
 from matrix.text.wording import choose_from, listing, quoted
 
 __all__ = ["Model", "all_models", "config_path", "find_model", "resolve_model"]

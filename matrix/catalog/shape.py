@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from matrix.catalog.lookup import entries
-from matrix.core.problem import Location, input_error
 from matrix.text.limits import MAX_DIMENSION, MAX_LAYERS
+from matrix.text.problem import Location, input_error
 from matrix.text.wording import quoted
 
 

@@ -14,20 +14,20 @@ import typer
 from matrix.cli.files import locked, write_file
 from matrix.cli.options import parse_choice, parse_flag, usage_error
 from matrix.cli.output import emit, emit_json, printable, report, say
-from matrix.core.problem import InputError, Location, Problem, has_errors
-from matrix.measurements.evidence import Evidence, Record
-from matrix.measurements.file import (
+from matrix.plan.measurements.evidence import Evidence, Record
+from matrix.plan.measurements.file import (
     measurements_path,
     read_measurements,
     read_records,
     updated_text,
     with_run,
 )
-from matrix.runs import diagnosis, recording
-from matrix.runs.diagnosis import Diagnosis
-from matrix.runs.jobs import SpecJobs, only_measured_spec
-from matrix.runs.log import Log
-from matrix.runs.reader import read_log
+from matrix.run.logs import diagnosis, recording
+from matrix.run.logs.diagnosis import Diagnosis
+from matrix.run.logs.jobs import SpecJobs, only_measured_spec
+from matrix.run.logs.log import Log
+from matrix.run.logs.reader import read_log
+from matrix.text.problem import InputError, Location, Problem, has_errors
 from matrix.text.source import decode_source, unreadable
 
 _NOTHING = "nothing recognisable: no failure, step time or memory figure"

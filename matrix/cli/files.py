@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from matrix.core.problem import InputError, Location, input_error
+from matrix.text.problem import InputError, Location, input_error
 
 _LOCK_WAIT_S = 60
 

@@ -21,11 +21,11 @@ from matrix.core.constraints import default_training
 from matrix.core.estimates import Memory
 from matrix.core.layout import AXES, CHOICES, REFINEMENTS, SIZE_KEYS, Training
 from matrix.core.setup import Setup
-from matrix.estimate.memory import kind_of, untested_part
-from matrix.estimate.parameters import active_parameters
-from matrix.estimate.traced import TracedEstimator
-from matrix.solver.fit import USUAL_NODE_GPUS, Fit, fit_job
-from matrix.solver.space import SearchSpace
+from matrix.plan.estimate.memory import kind_of, untested_part
+from matrix.plan.estimate.parameters import active_parameters
+from matrix.plan.estimate.traced import TracedEstimator
+from matrix.plan.solver.fit import USUAL_NODE_GPUS, Fit, fit_job
+from matrix.plan.solver.space import SearchSpace
 from matrix.text.limits import MAX_COUNT, MAX_GPUS_PER_NODE, MAX_NODES
 from matrix.text.wording import count
 

@@ -9,7 +9,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from matrix.cli.output import Column, printable
-from matrix.core.problem import Location, Problem, input_error
+from matrix.text.problem import Location, Problem, input_error
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@#!]")
 _PLAIN_NAME = re.compile(r"[\w.+-]+", re.ASCII)

@@ -4,15 +4,15 @@ from typing import Annotated
 
 import typer
 
+from matrix.check.importer.importing import import_matrix, name_of
+from matrix.check.validator.validate import resolve_options
 from matrix.cli import options as flags
 from matrix.cli.files import write_file
 from matrix.cli.options import optional_count
 from matrix.cli.output import emit, report, say
-from matrix.core.problem import Location, input_error
-from matrix.importer.importing import import_matrix, name_of
 from matrix.text.limits import MAX_GPUS_PER_NODE
+from matrix.text.problem import Location, input_error
 from matrix.text.wording import count
-from matrix.validator.validate import resolve_options
 
 
 def import_(

@@ -9,7 +9,7 @@ import typer
 from matrix.catalog.lookup import DATA, UnknownName, find_workload, workload_names
 from matrix.cli.files import write_file
 from matrix.cli.output import emit, say
-from matrix.core.problem import Location, input_error
+from matrix.text.problem import Location, input_error
 from matrix.text.resources import SCHEMAS
 
 _SCHEMA = "jobmatrix.schema.json"

@@ -12,7 +12,7 @@ from matrix.catalog.models import all_models
 from matrix.catalog.trainers import all_trainers
 from matrix.cli.options import parse_choice
 from matrix.cli.output import Column, emit, emit_json, paragraph, table
-from matrix.estimate.parameters import count_parameters
+from matrix.plan.estimate.parameters import count_parameters
 
 Rows = list[dict[str, Any]]
 

@@ -9,7 +9,7 @@ import typer
 
 from matrix import __version__
 from matrix.cli.output import emit, output_failure, report, say
-from matrix.core.problem import JobmatrixError
+from matrix.text.problem import JobmatrixError
 
 COMMANDS = (
     "render",

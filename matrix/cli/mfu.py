@@ -13,10 +13,10 @@ from matrix.cli.options import optional_count, parse_choice, parse_flag, usage_e
 from matrix.cli.output import emit, emit_json, printable, report
 from matrix.core.layout import CHOICES
 from matrix.core.precision import NUMBER_FORMATS, number_format
-from matrix.core.problem import InputError, JobmatrixError, has_errors
-from matrix.estimate.mfu import TimedRun, correct, usual_mfu
+from matrix.plan.estimate.mfu import TimedRun, correct, usual_mfu
 from matrix.text.limits import MAX_MAGNITUDE, MAX_PARAMETERS
 from matrix.text.numbers import parse_count, parse_decimal
+from matrix.text.problem import InputError, JobmatrixError, has_errors
 from matrix.text.wording import count, listing, quoted
 
 _TIME_UNITS = {"ms": 1e-3, "s": 1}

@@ -8,9 +8,9 @@ from typing import Annotated, TypeVar
 import typer
 
 from matrix.catalog.lookup import fold
-from matrix.core.problem import InputError, input_error
 from matrix.text.limits import MAX_COUNT, MAX_FILE_BYTES
 from matrix.text.numbers import parse_count
+from matrix.text.problem import InputError, input_error
 from matrix.text.source import Source, decode_source
 from matrix.text.wording import choose_from, quoted
 

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from matrix.core.problem import InputError, Location, Problem, input_error
+from matrix.text.problem import InputError, Location, Problem, input_error
 
 # Control codes, and the invisible characters that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -16,11 +16,10 @@ from matrix.cli.output import emit, emit_json, report, say
 from matrix.core.job import Job
 from matrix.core.layout import AXIS_NAMES
 from matrix.core.point import BATCH_AND_RATE
-from matrix.core.problem import Problem, has_errors
-from matrix.measurements.evidence import Evidence
-from matrix.solver.choose import suggest_batches
-from matrix.solver.pins import add_pins, new_pins
-from matrix.solver.solution import (
+from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.solver.choose import suggest_batches
+from matrix.plan.solver.pins import add_pins, new_pins
+from matrix.plan.solver.solution import (
     Solution,
     Spend,
     cheapest,
@@ -29,11 +28,12 @@ from matrix.solver.solution import (
     scaling_efficiencies,
     spend,
 )
-from matrix.solver.space import SearchSpace
-from matrix.solver.sweep import expand
-from matrix.spec.load import parse_spec
-from matrix.targets import gitlab
+from matrix.plan.solver.space import SearchSpace
+from matrix.plan.solver.sweep import expand
+from matrix.plan.spec.load import parse_spec
+from matrix.run.targets import gitlab
 from matrix.text.numbers import HOUR, as_words, parse_minutes
+from matrix.text.problem import Problem, has_errors
 from matrix.text.source import decode_source, read_source
 from matrix.text.wording import closest, count, listing, quoted
 

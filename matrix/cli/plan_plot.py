@@ -8,8 +8,8 @@ from matrix.cli.formats import image_format, two_plots
 from matrix.cli.options import usage_error
 from matrix.cli.output import printable
 from matrix.core.point import label, variable_name
-from matrix.estimate.parameters import count_parameters
-from matrix.solver.solution import Solution, Spend, complete_runs
+from matrix.plan.estimate.parameters import count_parameters
+from matrix.plan.solver.solution import Solution, Spend, complete_runs
 
 Series = dict[str, dict[int, Spend]]  # each line's runs, by their place on the x axis
 

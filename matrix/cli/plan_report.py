@@ -10,17 +10,17 @@ from matrix.core.estimates import Memory, Speed
 from matrix.core.job import Job
 from matrix.core.layout import Training
 from matrix.core.point import BATCH_AND_RATE, variable_name
-from matrix.core.problem import has_errors
 from matrix.core.setup import Setup
-from matrix.estimate.fitted import range_words
-from matrix.estimate.memory import estimate_memory
-from matrix.estimate.speed import step_parts
-from matrix.measurements.evidence import Evidence
-from matrix.solver.request import Request
-from matrix.solver.search import Search, cost, preference, smallest
-from matrix.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
-from matrix.solver.variables import setting_values
+from matrix.plan.estimate.fitted import range_words
+from matrix.plan.estimate.memory import estimate_memory
+from matrix.plan.estimate.speed import step_parts
+from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.solver.request import Request
+from matrix.plan.solver.search import Search, cost, preference, smallest
+from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
+from matrix.plan.solver.variables import setting_values
 from matrix.text.numbers import as_words
+from matrix.text.problem import has_errors
 from matrix.text.wording import about, count, listing
 
 Section = tuple[str, list[Column]]

@@ -12,7 +12,19 @@ from matrix.cli import selection as flags
 from matrix.cli.files import write_file
 from matrix.cli.options import usage_error
 from matrix.cli.output import emit, report, say
-from matrix.core.problem import (
+from matrix.run.targets import TARGETS, Target
+from matrix.run.targets.generated import (
+    Options,
+    describe_changes,
+    existing_text,
+    is_generated,
+    render_arguments,
+)
+from matrix.run.targets.gitlab import STYLES
+from matrix.run.targets.launch_check import check_launch
+from matrix.run.targets.own_shell import check_ranks
+from matrix.run.targets.shell import shell_word
+from matrix.text.problem import (
     JobmatrixError,
     Location,
     NoSolution,
@@ -20,18 +32,6 @@ from matrix.core.problem import (
     has_errors,
     input_error,
 )
-from matrix.targets import TARGETS, Target
-from matrix.targets.generated import (
-    Options,
-    describe_changes,
-    existing_text,
-    is_generated,
-    render_arguments,
-)
-from matrix.targets.gitlab import STYLES
-from matrix.targets.launch_check import check_launch
-from matrix.targets.own_shell import check_ranks
-from matrix.targets.shell import shell_word
 from matrix.text.source import repository_root
 from matrix.text.wording import count
 

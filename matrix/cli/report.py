@@ -15,13 +15,12 @@ from matrix.cli.diagnose import LogReader, save_records
 from matrix.cli.files import write_file
 from matrix.cli.options import parse_choice, parse_flag, usage_error
 from matrix.cli.output import Column, printable
-from matrix.core.problem import InputError, Location, Problem, has_errors, input_error
-from matrix.measurements.evidence import Record
-from matrix.runs import recording
-from matrix.runs.diagnosis import Diagnosis
-from matrix.runs.jobs import SpecJobs, only_measured_spec
-from matrix.runs.log import amount
-from matrix.runs.results import (
+from matrix.plan.measurements.evidence import Record
+from matrix.run.logs import recording
+from matrix.run.logs.diagnosis import Diagnosis
+from matrix.run.logs.jobs import SpecJobs, only_measured_spec
+from matrix.run.logs.log import amount
+from matrix.run.logs.results import (
     LOSS_TOLERANCE,
     JobResult,
     Series,
@@ -32,6 +31,7 @@ from matrix.runs.results import (
     job_results,
     scaling_series,
 )
+from matrix.text.problem import InputError, Location, Problem, has_errors, input_error
 from matrix.text.wording import choose_from, count, listing, quoted
 
 _FORMATS = ("table", "markdown", "json", "csv", "junit")

@@ -9,16 +9,16 @@ import typer
 
 from matrix.catalog.lookup import workload_names
 from matrix.cli.options import parse_flag, split_list
-from matrix.core.problem import Problem
-from matrix.measurements.evidence import Evidence
-from matrix.measurements.file import load_evidence
-from matrix.solver.solution import Solution
-from matrix.solver.solve import attempt
-from matrix.spec.load import load_spec
-from matrix.spec.selection import select
-from matrix.spec.types import Spec
+from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.measurements.file import load_evidence
+from matrix.plan.solver.solution import Solution
+from matrix.plan.solver.solve import attempt
+from matrix.plan.spec.load import load_spec
+from matrix.plan.spec.selection import select
+from matrix.plan.spec.types import Spec
 from matrix.text.limits import MAX_NODES
 from matrix.text.numbers import Rate, may_be_several, parse_count
+from matrix.text.problem import Problem
 
 _MOST_CANDIDATES = 20
 

@@ -6,16 +6,16 @@ from typing import Annotated
 
 import typer
 
+from matrix.check.validator import validate as validator
+from matrix.check.validator.validate import Report
 from matrix.cli import options as flags
 from matrix.cli import validate_report
 from matrix.cli.files import write_file
 from matrix.cli.options import optional_count, split_list
 from matrix.cli.output import emit, emit_json, format_problem, say
-from matrix.core.problem import InputError, input_error
 from matrix.text.limits import MAX_GPUS_PER_NODE, MAX_NODES
+from matrix.text.problem import InputError, input_error
 from matrix.text.wording import count, listing
-from matrix.validator import validate as validator
-from matrix.validator.validate import Report
 
 
 class Format(str, Enum):

@@ -6,12 +6,12 @@ from difflib import unified_diff
 from io import StringIO
 from pathlib import Path
 
+from matrix.check.validator.fixing import Change
+from matrix.check.validator.validate import Report
 from matrix.cli.formats import junit_xml
 from matrix.cli.output import printable
-from matrix.core.problem import Problem
+from matrix.text.problem import Problem
 from matrix.text.source import repository_root
-from matrix.validator.fixing import Change
-from matrix.validator.validate import Report
 
 _CODE_QUALITY_SEVERITY = {"error": "major", "warning": "minor", "note": "info"}
 

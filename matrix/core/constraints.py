@@ -11,9 +11,9 @@ from matrix.catalog.hardware import Gpu
 from matrix.catalog.trainers import Trainer
 from matrix.core.layout import AXES, CHOICES, REFINEMENTS, Layout, Training
 from matrix.core.precision import PRECISIONS, number_format
-from matrix.core.problem import Problem
 from matrix.core.setup import END_LAYERS, Setup
 from matrix.text.numbers import divisors, multiples_around
+from matrix.text.problem import Problem
 from matrix.text.wording import count, listing
 
 _MOST_LISTED = 12

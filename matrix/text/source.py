@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from matrix.core.problem import InputError, Location, input_error
 from matrix.text.limits import MAX_EXPANDED_VALUES, MAX_FILE_BYTES
+from matrix.text.problem import InputError, Location, input_error
 
 _YAML_LINE_END = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 

@@ -3,7 +3,7 @@
 import tree_sitter
 import tree_sitter_toml
 
-from matrix.core.problem import input_error
+from matrix.text.problem import input_error
 from matrix.text.source import Source, Span
 from matrix.text.yaml import Mapping, Node, Scalar, Sequence
 

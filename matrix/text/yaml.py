@@ -23,8 +23,8 @@ from yaml import (
 )
 from yaml.reader import ReaderError
 
-from matrix.core.problem import InputError, Location, input_error
 from matrix.text.limits import MAX_NESTING, MAX_YAML_VALUES
+from matrix.text.problem import InputError, Location, input_error
 from matrix.text.source import Source, Span
 
 Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

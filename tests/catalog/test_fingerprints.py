@@ -5,7 +5,7 @@ import json
 import pytest
 
 from matrix.catalog.models import find_model, resolve_model
-from matrix.measurements.key import fingerprint
+from matrix.plan.measurements.key import fingerprint
 
 SIZES = {
     "num_hidden_layers": 16,

@@ -5,8 +5,8 @@ import pytest
 
 from matrix.catalog.huggingface import config_of
 from matrix.catalog.models import all_models, resolve_model
-from matrix.core.problem import InputError
-from matrix.estimate.parameters import count_parameters
+from matrix.plan.estimate.parameters import count_parameters
+from matrix.text.problem import InputError
 
 SMALL_LLAMA = {
     "model_type": "llama",

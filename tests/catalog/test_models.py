@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from matrix.catalog.models import find_model, resolve_model
-from matrix.core.problem import InputError
+from matrix.text.problem import InputError
 
 
 def resolve(value):

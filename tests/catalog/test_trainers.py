@@ -3,8 +3,8 @@
 import pytest
 
 from matrix.catalog.trainers import find_trainer
+from tests.run.targets.scripts import bash
 from tests.specs import messages, solved
-from tests.targets.scripts import bash
 
 AUTO = {"tp": "auto", "sharding": "auto", "recompute": "auto"}
 

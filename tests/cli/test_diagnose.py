@@ -10,10 +10,10 @@ import pytest
 
 from matrix import solve
 from matrix.cli import diagnose
-from matrix.measurements.file import load_evidence
-from matrix.spec.load import load_spec
-from tests.measurements.test_key import line_of
-from tests.runs.samples import TIME_LIMIT, megatron, nanogpt, new_oom, old_oom, own
+from matrix.plan.measurements.file import load_evidence
+from matrix.plan.spec.load import load_spec
+from tests.plan.measurements.test_key import line_of
+from tests.run.logs.samples import TIME_LIMIT, megatron, nanogpt, new_oom, old_oom, own
 
 SPEC = """
     name: demo

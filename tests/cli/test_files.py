@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from matrix.cli.files import locked
-from matrix.core.problem import InputError
+from matrix.text.problem import InputError
 
 HOLD = """
 import pathlib, sys

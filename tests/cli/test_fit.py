@@ -138,7 +138,7 @@ def test_a_file_name_cannot_command_the_terminal(jobmatrix, write):
 
 
 def test_a_trace_without_its_extra_says_what_to_install(fit, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matrix.estimate.tracer", None)
+    monkeypatch.setitem(sys.modules, "matrix.plan.estimate.tracer", None)
     result = fit("gpt2 --gpu a100 --trace")
     assert result.status == 2
     assert '".[trace]"' in result.err

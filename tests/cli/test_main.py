@@ -47,7 +47,12 @@ def test_rendering_a_workload_imports_nothing_heavy():
     loaded = (
         subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()
     )
-    assert {"jsonschema", "ruamel.yaml", "matrix.readers.gitlab", "matrix.runs"}.isdisjoint(loaded)
+    assert {
+        "jsonschema",
+        "ruamel.yaml",
+        "matrix.check.readers.gitlab",
+        "matrix.run.logs",
+    }.isdisjoint(loaded)
 
 
 def test_the_starter_renders_as_it_is(jobmatrix, tmp_path):

@@ -10,11 +10,11 @@ import pytest
 
 from matrix import solve
 from matrix.cli import diagnose
-from matrix.measurements.file import load_evidence
-from matrix.spec.load import load_spec
+from matrix.plan.measurements.file import load_evidence
+from matrix.plan.spec.load import load_spec
 from tests.conftest import ROOT
-from tests.measurements.test_key import line_of
-from tests.runs.samples import attempt, new_oom, training, watchdog
+from tests.plan.measurements.test_key import line_of
+from tests.run.logs.samples import attempt, new_oom, training, watchdog
 
 SPEC = """
     name: demo

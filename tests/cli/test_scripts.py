@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from tests.run.targets.scripts import bash
 from tests.specs import spec_text
-from tests.targets.scripts import bash
 
 FIRST, SECOND = "bert--DGX1", "bert--DGX1_1x8x4x1024"
 

@@ -20,8 +20,8 @@ import interface
 import jinja2
 
 import matrix
+from matrix.check.rules import NAMES
 from matrix.cli.main import run
-from matrix.rules import NAMES
 
 OLD = Path(matrix.__file__).parent.parent
 STEPS = "".join(f"jobmatrix: step={n} step_s={{0}} reserved_gib={{1}}\n" for n in (1, 2, 3, 4))

@@ -8,7 +8,7 @@ import pytest
 
 from matrix.catalog.huggingface import config_of, model_types
 from matrix.catalog.models import all_models, resolve_model
-from matrix.estimate.parameters import count_parameters
+from matrix.plan.estimate.parameters import count_parameters
 
 load = import_module if os.environ.get("CI") else pytest.importorskip
 torch, transformers = load("torch"), load("transformers")

@@ -9,8 +9,8 @@ from importlib.resources import files
 import pytest
 import yaml
 
-from matrix.readers.gitlab import jobs as keywords
-from tests.readers.gitlab.helpers import read_file, variables
+from matrix.check.readers.gitlab import jobs as keywords
+from tests.check.readers.gitlab.helpers import read_file, variables
 
 
 def generate(rng):

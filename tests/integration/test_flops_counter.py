@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from matrix.catalog.models import find_model, resolve_model
-from matrix.estimate.flops import sample_flops
+from matrix.plan.estimate.flops import sample_flops
 
 load = import_module if os.environ.get("CI") else pytest.importorskip
 torch, transformers = load("torch"), load("transformers")

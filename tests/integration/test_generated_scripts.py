@@ -9,12 +9,12 @@ import yaml
 from matrix import load_spec, render, solve
 from matrix.catalog.lookup import workload_names
 from matrix.catalog.trainers import all_trainers, find_trainer
-from matrix.targets import slurm
-from matrix.targets.generated import Options
+from matrix.run.targets import slurm
+from matrix.run.targets.generated import Options
 from matrix.text.resources import TEMPLATES
 from tests.conftest import ROOT
+from tests.run.targets.scripts import flags
 from tests.specs import solved
-from tests.targets.scripts import flags
 
 ONE_NODE = {"DGXA100": {"nodes": [1]}}
 PHASE = {"name": "1", "global_batch": 64, "lr": "1e-3", "seq_len": 128, "steps": 9}

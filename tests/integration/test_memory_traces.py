@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 
 from benchmarks.memory_traces import SHAPES, Case, cases
-from tests.estimate.test_activations import sharded
+from tests.plan.estimate.test_activations import sharded
 
 load = import_module if os.environ.get("CI") else pytest.importorskip
 torch, transformers = load("torch"), load("transformers")
@@ -42,7 +42,7 @@ def test_sharded_autocast_matches_a_trace(model):
 
 
 def test_live_bytes_follows_storages_and_not_views():
-    from matrix.estimate.tracer import LiveBytes
+    from matrix.plan.estimate.tracer import LiveBytes
 
     with LiveBytes() as live:
         half = torch.ones(1000)[:500]

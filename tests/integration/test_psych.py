@@ -4,8 +4,8 @@ import json
 import random
 import subprocess
 
-from matrix.readers.gitlab.merges import Merger, Remarks
-from matrix.readers.gitlab.values import Items, Table, text_of
+from matrix.check.readers.gitlab.merges import Merger, Remarks
+from matrix.check.readers.gitlab.values import Items, Table, text_of
 from matrix.text.source import Source
 from matrix.text.yaml import parse_documents
 

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import pytest
 
-from matrix.readers.formats import read_document
+from matrix.check.readers.formats import read_document
 from matrix.text.source import read_source
-from tests.readers.shell.generator import FLAGS, Generator
-from tests.readers.shell.snippets import KNOWN
+from tests.check.readers.shell.generator import FLAGS, Generator
+from tests.check.readers.shell.snippets import KNOWN
 
 SCRIPTS = int(os.environ.get("SHELL_SCRIPTS", "150"))
 # Stand-ins, as functions, so that a script costs few processes.

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from matrix.core.problem import InputError
+from matrix.text.problem import InputError
 from matrix.text.source import Span, decode_source, repository_root
 
 TEXT = "name: café\r\nnodes: 4\n"

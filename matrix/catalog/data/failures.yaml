@@ -1,7 +1,7 @@
 # How programs word their failures, by the kind that `diagnose` reports and then by program.
 # {name} is a figure: a whole number, or a size if the name ends in _gib. {node} is a host's name,
 # {...} any short text, and {rest} the rest of the line. Spaces and line breaks never matter.
-# The messages that take more than a pattern to read are in matrix/runs/error_formats.py.
+# The messages that take more than a pattern to read are in matrix/run/logs/error_formats.py.
 oom:
   PyTorch:
     - "Error: CUDA out of memory"  # the allocator's error, cut short

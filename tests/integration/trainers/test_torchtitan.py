@@ -10,10 +10,10 @@ import pytest
 
 from matrix import load_spec, solve
 from matrix.core.layout import AXIS_NAMES
-from matrix.targets.script import script_context
+from matrix.run.targets.script import script_context
 from tests.conftest import ROOT
+from tests.run.targets.scripts import bash
 from tests.specs import solved
-from tests.targets.scripts import bash
 
 PARSER = Path(__file__).with_name("parse_with_torchtitan.py")
 JOB_FIELDS = ("global_batch", "micro_batch", "seq_len", "dp")

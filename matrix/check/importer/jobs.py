@@ -1,0 +1,232 @@
+"""The training jobs of a file, reduced to what a spec can say about them."""
+
+import re
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from matrix.catalog.hardware import Gpu
+from matrix.check.infer.job import InferredJob
+from matrix.check.infer.matrix import Matrix
+from matrix.check.infer.names import short_name
+from matrix.check.infer.peers import group_by
+from matrix.check.infer.rates import LrScaling, find_scaling
+from matrix.check.infer.vocabulary import NODE_TYPE_VARIABLES
+from matrix.check.readers.description import Value
+from matrix.core.layout import LAYOUT_KEYS, Training
+from matrix.text.numbers import Rate
+from matrix.text.problem import Location, input_error
+from matrix.text.wording import choose_from, count, quoted, slug, some
+
+T = TypeVar("T")
+
+TRAINING_KEYS = ("precision", "overlap", *LAYOUT_KEYS)
+_DERIVED = frozenset((*NODE_TYPE_VARIABLES, "GPU_TYPE", "GPUS_PER_NODE"))
+_VARIABLE_USE = re.compile(r"\$\$|\$(\w+)|\$\{(\w+)\}|%(\w+)%", re.ASCII)
+
+
+class JobValues(NamedTuple):
+    """What decides how a job trains. An import is proved by comparing these."""
+
+    phase: str
+    node_type: str
+    nodes: int
+    gpus_per_node: int
+    global_batch: int | None
+    lr: Rate | None
+    micro_batch: int | None
+    training: Training  # only its TRAINING_KEYS are filled in
+    seq_len: int | None
+    steps: int | None
+
+    @property
+    def size(self) -> tuple[str, str, int]:
+        """Its phase and its nodes, with the node type as a rendered file spells it."""
+        return self.phase, slug(self.node_type), self.nodes
+
+    @property
+    def grid_cell(self) -> tuple[object, ...]:
+        """A spec has at most one job for each of these."""
+        return *self.size, self.gpus_per_node, self.global_batch, self.lr
+
+    def by_key(self) -> dict[str, object]:
+        values = self._asdict()
+        del values["training"]
+        return values | {key: getattr(self.training, key) for key in TRAINING_KEYS}
+
+
+@dataclass(frozen=True, slots=True)
+class ImportedJob:
+    name: str
+    location: Location
+    written: JobValues
+    intended: JobValues  # with each outlier corrected
+    stated: frozenset[str]  # the training keys that the job itself gives
+    gpu: Gpu | None
+    variables: Mapping[str, str]  # those that the spec does not work out, not yet expanded
+    tags: tuple[str, ...]
+
+    @property
+    def dp(self) -> int:
+        return self.intended.training.dp(self.intended.nodes * self.intended.gpus_per_node)
+
+    @property
+    def divides(self) -> bool:
+        return bool(self.dp) and (self.intended.global_batch or 0) % self.dp == 0
+
+    @property
+    def per_gpu_batch(self) -> int:
+        return (self.intended.global_batch or 0) // max(self.dp, 1)
+
+
+def choose_workload(matrix: Matrix, wanted: str | None) -> tuple[str, list[InferredJob]]:
+    """A spec has one workload and one trainer: the one asked for, or else the largest."""
+    by_name: dict[str, list[InferredJob]] = {}
+    for jobs in matrix.workloads:
+        stem = _workload_name(matrix, jobs[0])
+        is_another = stem in by_name and not jobs[0].is_generated  # or a point of the same sweep
+        name = f"{stem}-{len(by_name) + 1}" if is_another else stem
+        by_name.setdefault(name, []).extend(
+            job for job in jobs if job.dp and job.nodes and job.gpus_per_node
+        )
+    if wanted is not None and wanted not in by_name:
+        message = f"the file has no workload {quoted(wanted)}"
+        raise input_error(message, hint=choose_from(wanted, [*by_name][:20]), rule="usage")
+    name = wanted or max(by_name, key=lambda name: len(by_name[name]), default="")
+    jobs = by_name.get(name, [])
+    trainer = commonest(job.trainer for job in jobs) if jobs else None
+    return name, [job for job in jobs if job.trainer is trainer]
+
+
+def _workload_name(matrix: Matrix, job: InferredJob) -> str:
+    stem, dashes, _ = short_name(job.command).partition("--")
+    words = "-".join(job.parsed_name.words) or re.sub(r"\..*", "", Path(matrix.name).name)
+    return slug(stem if dashes and stem else words or "matrix")
+
+
+def read_values(job: InferredJob) -> JobValues:
+    return JobValues(
+        phase=job.phase or "1",
+        node_type=job.node_type or f"gpu{job.gpus_per_node}",
+        nodes=job.nodes or 0,
+        gpus_per_node=job.gpus_per_node or 0,
+        global_batch=job.global_batch,
+        lr=job.lr,
+        micro_batch=job.split.micro_batch if job.split else None,
+        training=Training(**{key: getattr(job.training, key) for key in TRAINING_KEYS}),
+        seq_len=job.counts.get("seq_len"),
+        steps=job.counts.get("steps"),
+    )
+
+
+def read_jobs(jobs: Sequence[InferredJob]) -> tuple[list[ImportedJob], dict[str, LrScaling]]:
+    """The jobs, and for each phase the scaling that gives all of its rates, if one does."""
+    imported: list[ImportedJob] = []
+    scalings = {}
+    for phase, group in group_by(jobs, lambda job: job.phase or "1").items():
+        sound = {j: n for j in group if (n := j.intended_batch) and j.lr and not j.expected_lr}
+        scaling = find_scaling(sound)
+        if scaling and all(scaling.is_followed_by(job, batch) for job, batch in sound.items()):
+            scalings[phase] = scaling
+        spellings: dict[Rate | None, Rate | None] = {}  # one for each value
+        for each in (_imported(job, scalings.get(phase)) for job in group):
+            lr = spellings.setdefault(each.intended.lr, each.intended.lr)
+            imported.append(replace(each, intended=each.intended._replace(lr=lr)))
+    return _resized_by_name(jobs, imported), scalings
+
+
+def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
+    written, batch = read_values(job), job.intended_batch
+    lr = job.expected_lr.value if job.expected_lr else job.lr
+    if scaling and batch:
+        lr = scaling.at(batch)
+        if job.lr and scaling.is_followed_by(job, batch):  # a correct rounding is no change
+            written = written._replace(lr=lr)
+    seq_len, steps = (
+        job.expected_schedule[key].value if key in job.expected_schedule else job.counts.get(key)
+        for key in ("seq_len", "steps")
+    )
+    micro_batch = written.micro_batch if batch == job.global_batch else None
+    intended = written._replace(
+        global_batch=batch, lr=lr, micro_batch=micro_batch, seq_len=seq_len, steps=steps
+    )
+    chosen = [value for asked in job.choices.values() for value in asked.values() if value]
+    solved = {value.name for value in (*job.settings.values(), *chosen)}
+    kept = {s.variable for s in job.trainer.settings if not s.optional}
+    given = job.description.variables
+    if not job.command.is_ci:
+        exported = job.command.variables.items()
+        given = {n: v for n, v in exported if v.known and "$" not in v.text and n[:6] != "SLURM_"}
+    solved |= kept
+    variables = {
+        name: _portable(name, given, kept)
+        for name in given
+        if name not in solved and name not in _DERIVED and not name.startswith("JOBMATRIX_")
+    }
+    tags, stated = tuple(tag.text for tag in job.description.tags), frozenset(job.choices)
+    return ImportedJob(job.name, job.location, written, intended, stated, job.gpu, variables, tags)
+
+
+def _portable(name: str, variables: Mapping[str, Value], kept: Container[str]) -> str:
+    """Text that GitLab expands to this variable's value in a job that has only those `kept`."""
+
+    def fill(found: re.Match[str]) -> str:
+        used = found[found.lastindex or 0]
+        if used == name or used in kept or used not in variables:
+            return found[0]
+        text = variables[used].text
+        escaped = text.replace("$", "$$")
+        return escaped if escaped == variables[used].formula else text
+
+    return _VARIABLE_USE.sub(fill, variables[name].formula or variables[name].text)
+
+
+def _resized_by_name(jobs: Sequence[InferredJob], imported: list[ImportedJob]) -> list[ImportedJob]:
+    """The name wins over an NNODES that spoils the batch or repeats another job."""
+    by_name = {job.name: job for job in jobs}
+    cells = group_by(imported, lambda each: each.intended.grid_cell)
+    resized = []
+    for each in imported:
+        labels = by_name[each.name].labels
+        said = [int(c.value) for c in labels if c.quantity == "nodes" and c.origin == "name"]
+        is_off = (
+            len(cells[each.intended.grid_cell]) > 1
+            or each.intended.global_batch != each.written.global_batch
+        )
+        if said and said[0] not in (0, each.intended.nodes) and is_off:
+            each = replace(each, intended=each.intended._replace(nodes=said[0], micro_batch=None))
+        resized.append(each)
+    return resized
+
+
+def file_leftovers(matrix: Matrix, jobs: Sequence[InferredJob]) -> Iterator[str]:
+    document, taken = matrix.documents[0], {job.name for job in jobs}
+    training = {job.name for job in matrix.jobs}
+    if others := [each.job.name for each in matrix.commands if each.job.name not in training]:
+        yield f"{count(len(others), 'job')} not for training: {some(others)}"
+    if others := [job.name for job in matrix.jobs if job.name not in taken]:
+        yield (
+            f"{count(len(others), 'job')} of another workload or trainer (see --workload), "
+            f"or with a size or a layout that a spec cannot hold: {some(others)}"
+        )
+    if names := sorted(document.missing_templates):
+        yield f"what is in the undefined anchors {some(names)}"
+    yield from (gap.message for gap in document.unread)
+    renamed = {
+        f"{value.name} (now {setting.variable})": None
+        for job in jobs
+        for quantity, value in job.settings.items()
+        if (setting := job.trainer.setting(quantity)) and value.name in job.description.variables
+        if value.name != setting.variable
+    }
+    if renamed:
+        yield f"the variable names {some([*renamed])}"
+    keywords = {*document.keywords, *(word for job in jobs for word in job.description.keywords)}
+    if keywords:
+        yield f"the keyword{'s' * (len(keywords) > 1)} {some(sorted(keywords))}"
+
+
+def commonest(values: Iterable[T]) -> T:
+    return Counter(values).most_common(1)[0][0]

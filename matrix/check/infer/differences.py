@@ -1,0 +1,129 @@
+"""What sets a job apart from its peers, besides the settings that were read."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from matrix.catalog.lookup import fold
+from matrix.check.infer.job import InferredJob
+from matrix.check.infer.vocabulary import CONFIG_FILES, NODE_TYPE_VARIABLES
+from matrix.check.readers.description import Value
+from matrix.core.batch import FACTORS, RATES
+from matrix.core.layout import LAYOUT_KEYS
+from matrix.text.wording import some
+
+# What the arithmetic accounts for. Another length or precision may be another recipe.
+_ACCOUNTED = frozenset(
+    (*FACTORS, *RATES, *LAYOUT_KEYS, "nodes", "gpus_per_node", "gpus", "dp", "dp_shard", "phase")
+)
+_NOT_ABOUT_TRAINING = ("needs", "dependencies", "timeout", "resource_group", "extends")
+_FROM_THE_NODE = (*NODE_TYPE_VARIABLES, "GPU_TYPE")
+_OUTPUT = re.compile(r"output|save|log|run.?name|exp.?name|job.?name|tensorboard|wandb", re.I)
+_NUMBER = re.compile(r"\d+(?:\.\d*)?(?:e[-+]?\d+)?", re.IGNORECASE)
+_COMMENT = re.compile(r"^\s*#(?!SBATCH).*$", re.MULTILINE)
+_SET_NAME = re.compile(r"(?<![\w${.-])(?:-[A-Za-z](?=\d)|[\w.-]+)")
+_SCRIPT = "its script"
+_MOST_COMPARED = 50
+
+_Rest = dict[str, str]  # all else that a job says, by what a message calls it
+
+
+class Peers:
+    """The jobs of a phase that are taken to be right."""
+
+    def __init__(self, jobs: Sequence[InferredJob]) -> None:
+        self._rests = {frozenset(rest.items()): rest for rest in map(_rest_of, jobs)}
+
+    def difference(self, job: InferredJob) -> str:
+        """From the most similar peer. Empty if there is one that differs in nothing else."""
+        names = self._differing(job)
+        return some([name for name in names if name != _SCRIPT] or names)
+
+    def may_be_another_run(self, job: InferredJob) -> bool:
+        """The jobs of a CI file were written as one matrix. Scripts in a folder may not be."""
+        names = self._differing(job)
+        if job.command.is_ci:
+            return any(name in CONFIG_FILES and self._all_have(name) for name in names)
+        return any(name != _SCRIPT and not _is_incidental(job, name) for name in names)
+
+    def _all_have(self, name: str) -> bool:
+        return all(name in rest for rest in self._rests.values())
+
+    def _differing(self, job: InferredJob) -> list[str]:
+        own = _rest_of(job)
+        if frozenset(own.items()) in self._rests:
+            return []
+        others = list(self._rests.values())[:_MOST_COMPARED]
+        return min(([k for k in own | o if own.get(k) != o.get(k)] for o in others), key=len)
+
+
+def _is_incidental(job: InferredJob, name: str) -> bool:
+    """It says where the output goes, or is worked out from other values."""
+    value = job.command.get(name)
+    return bool(_OUTPUT.search(name) or (value and "$((" in value.place.written))
+
+
+def _rest_of(job: InferredJob) -> _Rest:
+    command, description = job.command, job.description
+    read = [value for quantity, value in job.settings.items() if quantity in _ACCOUNTED]
+    read += [value.replaces for value in read if value.replaces]
+    read += [v for key in LAYOUT_KEYS for v in job.choices.get(key, {}).values() if v]
+    read += [v for each in command.allocations for v in each if isinstance(v, Value)]
+    rest = {
+        name: _text(job, name, value, read)
+        for name, value in _values(job)
+        if not any(value.place is each.place or value.name == each.name for each in read)
+        and not (name in _FROM_THE_NODE or name.startswith("JOBMATRIX_"))
+    }
+    node = fold(job.node_type) or "\0"
+    others = {
+        _SCRIPT: _script_of(tuple(description.script), frozenset(value.name for value in read)),
+        "its stage": description.stage or "",
+        "its tags": " ".join(tag.text for tag in description.tags if node not in fold(tag.text)),
+        "its program": command.program,
+        "its arguments": " ".join(v.text for v in command.main.arguments) if command.main else "",
+    }
+    if description.partial:  # what a template brings is not known, but its name is
+        others["its templates"] = " ".join(template.name for template in description.templates)
+    keywords = description.keywords.items()
+    return rest | others | {f"`{k}`": text for k, text in keywords if k not in _NOT_ABOUT_TRAINING}
+
+
+@lru_cache(maxsize=64)
+def _script_of(script: tuple[str, ...], names: frozenset[str]) -> str:
+    """Less the numbers on lines that set what was read, or that say where the output goes.
+
+    The other flags and variables of such a line are compared one by one.
+    """
+    words = []
+    for line in _COMMENT.sub("", "\n".join(script)).splitlines():
+        is_accounted = line.startswith("#SBATCH") or not names.isdisjoint(_SET_NAME.findall(line))
+        words += (_NUMBER.sub("0", line) if is_accounted or _OUTPUT.search(line) else line).split()
+    return " ".join(words)
+
+
+def _values(job: InferredJob) -> Iterator[tuple[str, Value]]:
+    command = job.command
+    yield from (*command.variables.items(), *command.flags.items(), *command.config.items())
+    for index, other in enumerate(job.description.commands):
+        if other is not command.main and not command.is_generated:
+            yield from ((f"{name} of command {index + 1}", v) for name, v in other.flags.items())
+    for value in job.description.conditional:
+        yield f"{value.name} under `rules`", value
+
+
+def _text(job: InferredJob, name: str, value: Value, read: Sequence[Value]) -> str:
+    """The value, less what only repeats the job's own size and batch."""
+    place = value.place
+    inner = [each.place for each in read if place.contains(each.place)]
+    if inner and name in job.command.variables:  # a variable that holds flags
+        text = place.written
+        for span in sorted({(each.start, each.end) for each in inner}, reverse=True):
+            text = text[: span[0] - place.start] + text[span[1] - place.start :]
+        return text
+    if job.command.is_ci and not job.description.body.contains(place) and "$" in place.written:
+        return f"{place.written} {_NUMBER.sub('0', value.text)}"  # a template works it out
+    if _OUTPUT.search(name) and not value.text.isdigit():
+        own = {str(number) for number in (*job.counts.values(), job.gpus)}
+        return re.sub(r"\d+", lambda found: "" if found[0] in own else found[0], value.text)
+    return value.formula or value.text

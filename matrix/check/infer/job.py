@@ -1,0 +1,502 @@
+"""A training job as a file gives it. Unlike a solved Job, it may be incomplete or not add up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cache, cached_property, lru_cache
+from math import lcm, prod
+from typing import Generic, NamedTuple, TypeVar
+
+from matrix.catalog.hardware import Gpu, NodeType, node_of
+from matrix.catalog.lookup import canonical_name
+from matrix.catalog.models import Model, find_model
+from matrix.catalog.trainers import Setting, Trainer, find_trainer
+from matrix.check.infer.command import TrainingCommand
+from matrix.check.infer.names import NodeLabel, ParsedName
+from matrix.check.infer.vocabulary import CONFIG_FILES, MODEL_NAMES, UNEVEN_STAGES
+from matrix.check.readers.description import Document, JobDescription, Value
+from matrix.core.batch import FACTORS, Factoring, Split, effective_rate, factorise
+from matrix.core.constraints import check_setup, default_training
+from matrix.core.job import Job
+from matrix.core.layout import (
+    AXIS_NAMES,
+    CHOICES,
+    LAYOUT_KEYS,
+    REFINEMENTS,
+    REPLICA_AXES,
+    SIZE_KEYS,
+    Layout,
+    Training,
+)
+from matrix.core.point import LENGTH_KEYS, Point
+from matrix.core.setup import UNKNOWN_MODEL, Setup, unknown_node
+from matrix.plan.estimate.memory import estimate_memory
+from matrix.text.limits import MAX_COUNT
+from matrix.text.numbers import Rate
+from matrix.text.problem import Edit, Location, Problem, Severity, has_errors
+
+T = TypeVar("T")
+_REPLICA_AXES = frozenset(REPLICA_AXES)
+_COUNTED = (*SIZE_KEYS, *LENGTH_KEYS, "seq_len")
+_PLAIN_SIZES = dict.fromkeys(AXIS_NAMES, 1)
+_Quantities = tuple[tuple[str, int], ...]
+
+
+class Label(NamedTuple):
+    """What a job's name, its comment or the spec says about one of its quantities."""
+
+    quantity: str
+    value: int | Decimal
+    origin: str  # "name", "comment" or "spec"
+    agrees: bool  # with the job's settings
+    prefix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Expected(Generic[T]):
+    """What a job ought to have, by the spec or by its peers."""
+
+    value: T
+    reason: str  # completes "..., but": "7 of the 9 phase 1 jobs use 65,536"
+    is_certain: bool = True  # otherwise another job may be the wrong one, so nothing is edited
+    follows_dp: bool = False  # weak scaling: on more GPUs it would be larger
+    difference: str = ""  # what else sets the job apart from those peers
+    severity: Severity = "error"  # a warning when no job need be wrong
+
+    @property
+    def caveat(self) -> str:
+        """Ends a hint."""
+        return f"; it also differs in {self.difference}" if self.difference else ""
+
+
+@dataclass(eq=False, kw_only=True)
+class InferredJob:
+    """What the file does not settle is None, or missing from its mapping."""
+
+    command: TrainingCommand
+    trainer: Trainer
+    trainer_is_known: bool  # and not guessed from the names of its settings
+    settings: dict[str, Value]  # by quantity: "micro_batch", "tp", "lr"
+    counts: dict[str, int]  # the settings that are good numbers, and what stands in for others
+    written_lr: Rate | None
+    invalid: Mapping[str, str]  # why the trainer cannot use a setting
+    conflicts: Mapping[str, tuple[Value, Value]]  # given twice: the value in force, and the other
+    # By training key, each choice and its place. It may ask for two, such as bf16 and tf32.
+    choices: Mapping[str, Mapping[str, Value | None]]
+    phase: str
+    node_type: str
+    node: NodeType | None
+    gpu: Gpu | None
+    model: Model | None  # from the user, and so complete enough for an estimate
+    parsed_name: ParsedName
+    parsed_comment: ParsedName
+    node_labels: list[NodeLabel]
+    guess: str = ""  # a guess that its arithmetic rests on, which is then no ground for an error
+
+    # Filled in once all jobs are read.
+    labels: list[Label] = field(default_factory=list)
+    spec_job: Job | None = None
+    spec_seq_len: int | None = None
+    expected_batch: Expected[int] | None = None
+    expected_lr: Expected[Rate] | None = None
+    expected_schedule: dict[str, Expected[int]] = field(default_factory=dict)  # seq_len and steps
+    fitting_micro_batch: int | None = None  # the largest that is in use on such nodes
+    avoided_micro_batch: int = 0  # the next, which its peers passed over as too large
+
+    @property
+    def description(self) -> JobDescription:
+        return self.command.job
+
+    @property
+    def document(self) -> Document:
+        return self.command.document
+
+    @property
+    def has_batch(self) -> bool:
+        """False for a job of which only the size or the layout is written."""
+        return not self.settings.keys().isdisjoint(FACTORS)
+
+    @property
+    def name(self) -> str:
+        return self.command.job.name
+
+    @property
+    def location(self) -> Location:
+        return self.command.job.place.location
+
+    @property
+    def is_generated(self) -> bool:
+        return self.command.is_generated
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: value.text for name, value in self.command.variables.items()}
+
+    @property
+    def point(self) -> Point:
+        """Each swept key and its value: the spec's, or what a generated job says of itself."""
+        if self.spec_job:
+            return self.spec_job.point
+        point: dict[str, str | int] = {
+            key: int(text) if key in _COUNTED and text.isdecimal() and len(text) < 20 else text
+            for key, text in self.command.point.items()
+        }
+        for number in self.parsed_name.numbers if self.is_generated else ():
+            if number.prefix in ("gb", "pgb"):
+                point["global_batch"] = int(number.values[0])
+            elif number.prefix == "lr":
+                point["lr"] = number.text
+        return point
+
+    @property
+    def nodes(self) -> int | None:
+        return self.counts.get("nodes")
+
+    @property
+    def gpus_per_node(self) -> int | None:
+        return self.counts.get("gpus_per_node")
+
+    @property
+    def gpus(self) -> int | None:
+        nodes, each = self.nodes, self.gpus_per_node
+        return nodes * each if nodes and each else self.counts.get("gpus")
+
+    @property
+    def tp(self) -> int | None:
+        return self.counts.get("tp")
+
+    @property
+    def pp(self) -> int | None:
+        return self.counts.get("pp")
+
+    @property
+    def layout(self) -> Layout | None:
+        """The parallel sizes, if those that divide dp are known."""
+        sizes = tuple(map(self.counts.get, SIZE_KEYS))
+        return _layout(sizes) if self.counts.keys() >= _REPLICA_AXES else None
+
+    @property
+    def stated_dp(self) -> int | None:
+        """Some trainers are told dp, or its two factors, and check it against the GPUs."""
+        shards = self.counts.get("dp_shard")
+        return self.counts.get("dp") or (shards and shards * self.counts.get("dp_replicate", 1))
+
+    @cached_property
+    def dp(self) -> int | None:
+        layout, gpus, stated = self.layout, self.gpus, self.stated_dp
+        if not gpus:
+            return stated
+        dp = layout.dp(gpus) if layout and layout.divides(gpus) else None
+        return dp if stated in (None, dp) else None
+
+    @property
+    def factoring(self) -> Factoring:
+        quantities = tuple(item for item in self.counts.items() if item[0] in FACTORS)
+        # A node's GPUs are a factor of NVCaffe's batch alone.
+        gpus = self.gpus_per_node or (None if "node_batch" in self.counts else 1)
+        return self.factorise(quantities, self.dp, gpus)
+
+    def factorise(self, quantities: _Quantities, dp: int | None, gpus: int | None) -> Factoring:
+        one_step = self._has_one_step and "gradient_steps" not in self.counts
+        return _factorise(quantities, dp, gpus, 1 if one_step else None)
+
+    @cached_property
+    def _has_one_step(self) -> bool:
+        """A trainer derives the factors that are left out; from one alone, with one step."""
+        written, takes = FACTORS.keys() & self.settings, _batch_quantities(self.trainer)
+        if not self.trainer.accumulates:
+            return True
+        if takes >= {"global_batch", "micro_batch", "gradient_steps"}:
+            return written in ({"global_batch"}, {"micro_batch"}) and self.is_seen_whole
+        # The global batch may be left out of a command, but a variable may just be missing.
+        is_left_out = bool(self.command.is_direct or self.command.configs) and self.is_seen_whole
+        return is_left_out and "global_batch" in takes and written == {"micro_batch"}
+
+    @property
+    def is_seen_whole(self) -> bool:
+        """False if its script or config may give settings where they cannot be seen."""
+        command = self.command
+        has_unread_config = not command.configs and command.first(CONFIG_FILES)
+        return command.is_ci or not (has_unread_config or (command.main and command.main.partial))
+
+    @cached_property
+    def split(self) -> Split | None:
+        return None if self.invalid.keys() & FACTORS.keys() else self.factoring.split
+
+    @cached_property
+    def global_batch(self) -> int | None:
+        """None unless the whole batch adds up."""
+        return self.split.quantity("global_batch") if self.split else None
+
+    @property
+    def intended_batch(self) -> int | None:
+        return self.expected_batch.value if self.expected_batch else self.global_batch
+
+    @property
+    def lr_quantity(self) -> str:
+        return "lr_per_replica" if "lr_per_replica" in self.settings else "lr"
+
+    @cached_property
+    def lr(self) -> Rate | None:
+        """The rate that the optimizer really uses."""
+        if self.written_lr is None or (self.lr_quantity != "lr" and self.dp is None):
+            return None
+        return effective_rate(self.lr_quantity, self.written_lr, self.dp or 1)
+
+    @property
+    def seq_len(self) -> int | None:
+        return self.counts.get("seq_len") or self.spec_seq_len
+
+    @property
+    def phase_number(self) -> int | None:
+        return _phase_number(self.phase)
+
+    def value(self, quantity: str) -> int | Decimal | None:
+        if quantity in FACTORS:
+            return self.split.quantity(quantity) if self.split else None
+        if quantity in ("lr", "written_lr"):
+            rate = self.lr if quantity == "lr" else self.written_lr
+            return rate.value if rate else None
+        if quantity == "phase":
+            return self.phase_number
+        if quantity in ("gpus", "dp"):
+            return self.gpus if quantity == "gpus" else self.dp
+        return self.counts.get(quantity)
+
+    def batch_expected_of(self, resized: InferredJob) -> int | None:
+        """What would be expected of this job at another size."""
+        if (expected := self.expected_batch) and expected.follows_dp and self.dp:
+            return resized.dp and expected.value // self.dp * resized.dp
+        return expected.value if expected else None
+
+    def with_count(self, quantity: str, count: int) -> InferredJob:
+        return replace(self, counts={**self.counts, quantity: count})
+
+    def locate(self, *quantities: str) -> Location:
+        """The first of these settings that is written, or else the job."""
+        for quantity in quantities:
+            chosen = next(iter(self.choices.get(quantity, {}).values()), None)
+            if value := self.settings.get(quantity) or chosen:
+                return value.location
+        return self.location
+
+    def edits(self, changes: Mapping[str, object]) -> tuple[Edit, ...]:
+        """All the edits that give these settings new values; none, if the job leaves a doubt."""
+        names = {value.name for value in self.settings.values()}
+        may_change = any(other.name in names for other in self.description.conditional)
+        if self.guess or self.conflicts or self.command.second_run or may_change:
+            return ()
+        edits = []
+        for quantity, new in changes.items():
+            value = self.settings.get(quantity)
+            if not (span := value.span if value and not value.assumed else None):
+                return ()
+            edits.append(Edit(span.source.name, span.start, span.end, str(new)))
+        return tuple(edits)
+
+    @cached_property
+    def training(self) -> Training:
+        """What the job states, on top of the spec's choices or else the trainer's defaults."""
+        if self.spec_job and self.spec_job.trainer is self.trainer:
+            usual = self.spec_job.training
+        else:
+            usual = _defaults(self.trainer, self.gpu) if self.gpu else self.trainer.training
+        # Of two formats the narrower names the precision: the other is for what that leaves.
+        chosen: dict[str, str | bool] = {
+            key: min(asked, key=lambda choice: ("fp8" not in choice, choice == "tf32"))
+            for key, asked in self.choices.items()
+        }
+        if (setting := self.trainer.setting("overlap")) and (
+            on := self.command.get(setting.variable)
+        ):
+            chosen["overlap"] = on.text == "true"
+        sizes = {key: self.counts[key] for key in SIZE_KEYS if key in self.counts}
+        if not self.trainer.setting("dp_replicate"):
+            sizes.pop("dp_replicate", None)
+        return _changed(usual, **(_PLAIN_SIZES | sizes), **chosen)
+
+    def setup_on(self, nodes: int, gpus_per_node: int) -> Setup:
+        """For the constraints. Where the batch is unknown, it has one that breaks none."""
+        model, split = self.model or self._written_model(), self.split
+        return Setup(
+            model=model,
+            trainer=self.trainer,
+            node=_node(self.node_type, self.node, self.gpu, gpus_per_node),
+            nodes=nodes,
+            training=self.training,
+            seq_len=self.seq_len or model.seq_len,
+            micro_batch=split.micro_batch if split else self.trainer.micro_batch_multiple,
+            gradient_steps=split.gradient_steps if split else 1,
+        )
+
+    def _written_model(self) -> Model:
+        """As much of the model's shape as the job states. The rest gets sizes that divide."""
+        layout, counts = self.training, self.counts
+        if not (layout.used_axes or "etp" in counts) or self.is_generated:
+            return UNKNOWN_MODEL
+        named = self.command.first(MODEL_NAMES)
+        if named and canonical_name("models", named.text):
+            model = find_model(named.text)
+        else:
+            experts = layout.ep if layout.ep > 1 or "etp" in counts else 0
+            sizes = {"heads": layout.tp, "kv_heads": layout.tp, "experts": experts}
+            model = replace(UNKNOWN_MODEL, name="the model", tied=False, **sizes)  # type: ignore[arg-type]
+        shape = {key: counts[key] for key in ("heads", "layers", "experts") if key in counts}
+        kv_heads = counts.get("kv_heads") or counts.get("heads") or model.kv_heads
+        return replace(model, kv_heads=kv_heads, **shape)  # type: ignore[arg-type]
+
+    @cached_property
+    def violations(self) -> tuple[Problem, ...]:
+        """What `plan` and `fit` would say of the same job."""
+        if self.layout and self.nodes and self.gpus_per_node:
+            return self._check(self.setup_on(self.nodes, self.gpus_per_node))
+        if self.layout and self.gpus:
+            return self._check(self.setup_on(1, self.gpus))
+        return self.violations_at_any_size
+
+    @property
+    def violations_at_any_size(self) -> tuple[Problem, ...]:
+        """Those that remain on a number of GPUs that every parallel size divides."""
+        layout = self.training
+        gpus = 2 * lcm(layout.replica_gpus, layout.expert_gpus) * layout.dp_replicate
+        return self._check(self.setup_on(1, gpus)) if self.layout and gpus <= MAX_COUNT else ()
+
+    def _check(self, setup: Setup) -> tuple[Problem, ...]:
+        # By hand, torchtitan's batch is cut into a pipeline's micro batches by another setting.
+        has_steps = self.split and (self.is_generated or not self.trainer.torch_pipelining)
+        unknown = {"seq_len": self.seq_len, "gradient_steps": has_steps}
+        assumed = {*CHOICES.keys() - self.choices.keys(), *(k for k in unknown if not unknown[k])}
+        if self.training.used_axes and not self.is_generated:
+            setup = replace(setup, trainer=self._trainer_as_called())
+        return _violations(setup, frozenset(assumed))
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether its pipeline's stages may differ in their number of layers."""
+        return self._trainer_as_called().uneven_stages
+
+    def _trainer_as_called(self) -> Trainer:
+        """`render` turns on what a layout needs. By hand, only the job's own flags do."""
+        command, trainer = self.command, self.trainer
+        is_uneven, splits_sequence = trainer.uneven_stages, trainer.sequence_parallel
+        if trainer.runtime == "megatron":
+            is_open = command.is_direct and command.main is not None and command.main.partial
+            is_uneven = is_open or command.has_switch(UNEVEN_STAGES)
+            if (command.is_direct or command.configs) and not is_open:
+                splits_sequence = command.has_switch(frozenset({"sequence_parallel"}))
+        elif not self.trainer_is_known:
+            is_uneven = is_uneven or command.is_direct
+        # A config may be that of a framework which adds to the trainer.
+        is_exact = self.trainer_is_known and not command.configs
+        return _adapted(trainer, is_exact, is_uneven, splits_sequence)
+
+    @cached_property
+    def solved(self) -> Job | None:
+        """As the rest of the tool knows it, if its batch adds up."""
+        if not (self.split and self.nodes and self.gpus_per_node and "vpp" in self.counts):
+            return None
+        setup = self.setup_on(self.nodes, self.gpus_per_node)
+        is_sound = not has_errors(each for each in self.violations if each.rule == "layout")
+        can_estimate = bool(self.model and self.gpu and is_sound)
+        if setup.knows_model and not can_estimate:
+            setup = replace(setup, model=UNKNOWN_MODEL)
+        return Job.from_setup(
+            setup,
+            name=self.name,
+            node_type=self.node_type,
+            phase=self.phase,
+            lr=self.lr,
+            variables=self.variables,
+            seq_len=self.seq_len,
+            steps=self.counts.get("steps"),
+            point=self.point,
+            memory=_memory(setup) if can_estimate else None,
+        )
+
+    def to_json(self) -> dict[str, object]:
+        """The keys of a Job's."""
+        factors = self.factoring.factors
+        batch = {
+            name: self.counts.get(name) or prod(factors.get(f, 0) for f in FACTORS[name]) or None
+            for name in ("global_batch", "per_gpu_batch", "micro_batch", "gradient_steps")
+        }
+        chosen = {key: getattr(self.training, key) for key in self.choices if key in LAYOUT_KEYS}
+        return dict.fromkeys(_json_keys()) | {
+            "name": self.name,
+            "node_type": self.node_type or None,
+            "nodes": self.nodes,
+            "gpus_per_node": self.gpus_per_node,
+            "phase": self.phase or None,
+            **batch,
+            "lr": self.lr and self.lr.text,
+            **{key: self.counts.get(key) for key in SIZE_KEYS},
+            "dp": self.dp,
+            **chosen,
+            "sweep": self.point,
+            "last_step": self.counts.get("steps"),
+            "variables": self.variables,
+        }
+
+
+# The jobs of a large matrix repeat a few setups.
+_defaults = lru_cache(maxsize=256)(default_training)
+_memory = lru_cache(maxsize=1024)(estimate_memory)
+
+
+@lru_cache(maxsize=256)
+def _layout(sizes: tuple[int | None, ...]) -> Layout:
+    return Layout.of(dict(zip(SIZE_KEYS, sizes, strict=True)))
+
+
+@lru_cache(maxsize=256)
+def _changed(training: Training, **changes: str | int) -> Training:
+    return replace(training, **changes)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)
+def _node(name: str, node: NodeType | None, gpu: Gpu | None, gpus: int) -> NodeType:
+    if gpu is None:
+        return unknown_node(name, gpus)
+    return replace(node, gpu=gpu, gpus=gpus) if node else node_of(gpu, gpus)
+
+
+@lru_cache(maxsize=1024)
+def _violations(setup: Setup, assumed: frozenset[str]) -> tuple[Problem, ...]:
+    return tuple(check_setup(setup, assumed))
+
+
+@lru_cache(maxsize=256)
+def _phase_number(phase: str) -> int | None:
+    digits = phase.lower().removeprefix("phase").lstrip("-_ ")
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 10 else None
+
+
+@lru_cache(maxsize=4096)
+def _factorise(
+    quantities: _Quantities, dp: int | None, gpus: int | None, steps: int | None
+) -> Factoring:
+    given = {"dp": dp, "gpus_per_node": gpus, "gradient_steps": steps}
+    return factorise(dict(quantities), {name: size for name, size in given.items() if size})
+
+
+@lru_cache(maxsize=256)
+def _batch_quantities(trainer: Trainer) -> set[str]:
+    return {setting.holds for setting in trainer.settings if setting.holds in FACTORS}
+
+
+@lru_cache(maxsize=256)
+def _adapted(trainer: Trainer, is_known: bool, is_uneven: bool, splits_sequence: bool) -> Trainer:
+    trainer = replace(trainer, uneven_stages=is_uneven, sequence_parallel=splits_sequence)
+    if is_known:
+        return trainer
+    # What a guessed trainer lacks says only that the guess may be wrong.
+    refinements = tuple(Setting(key, "") for key in REFINEMENTS)
+    return replace(trainer, parallelism=AXIS_NAMES, settings=trainer.settings + refinements)
+
+
+@cache
+def _json_keys() -> list[str]:
+    trainer = find_trainer("generic")
+    return list(Job("", trainer, "", 1, 1, "", 1, 1, None, trainer.training).to_json())

@@ -1,0 +1,353 @@
+"""Which jobs train, and with which trainer: judged by the names of their settings."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from matrix.catalog.lookup import canonical_name, fold
+from matrix.catalog.trainers import Setting, Trainer, find_trainer
+from matrix.check.infer.command import TRAINS, TrainingCommand
+from matrix.check.infer.job import InferredJob
+from matrix.check.infer.names import short_name
+from matrix.check.infer.peers import group_by, majority
+from matrix.check.infer.vocabulary import (
+    BATCH_VARIABLES,
+    COMMON,
+    NODE_VARIABLES,
+    SIDE_CONFIGS,
+    TRAINER_VARIABLE,
+    plain_name,
+    variables_of,
+)
+from matrix.core.batch import FACTORS, RATES
+from matrix.core.layout import AXIS_NAMES
+
+_CHORE = re.compile(
+    r"(?<![a-z])(lint|(py|unit)?tests?|deploy|docs|pages|build|release|publish|eval(uate)?"
+    r"|infer(ence)?|export|report|upload|notify|clean(up)?|(pre)?process|download)(?![a-z])"
+)
+_TOOL = re.compile("conver[st]|eval|infer|generat|serve|predict|tokeniz|preproc|hf2|2hf")
+_ACCUMULATES = re.compile(r"accum|(?<![a-z])(acc|ga|gas|update.freq)(?![a-z])", re.IGNORECASE)
+_FULL_BATCH = ("global_batch", "micro_batch", "gradient_steps")
+_BY_COMMON_NAMES = "a script whose flags have the names that many use"
+_ALL_STEPS = "total_gradient_steps"
+
+
+class _Match(NamedTuple):
+    """How well a trainer's settings match a job's names."""
+
+    trainer: Trainer
+    quantities: frozenset[str]
+    names: frozenset[str]
+    score: int
+    lacking: int  # settings that the trainer needs and the job does not give
+
+
+def match_trainers(
+    commands: Sequence[TrainingCommand],
+    candidates: Sequence[Trainer],
+    given: Trainer | None,
+    preferred: Trainer | None,
+) -> dict[TrainingCommand, tuple[Trainer, ...]]:
+    """The commands that train, each with the trainers that fit it best; the first is taken.
+
+    A tie goes to what the other jobs use, so that a slip changes no trainer.
+    """
+    known = {name for t in candidates for s in t.settings for name in (*variables_of(s), s.flag)}
+    by_names: dict[object, list[_Match]] = {}
+    best: dict[TrainingCommand, list[_Match]] = {}
+    trainers: dict[TrainingCommand, tuple[Trainer, ...]] = {}
+    for command in commands:
+        if _is_a_tool(command):
+            continue
+        if configured := _configured_trainer(command):
+            trainers[command] = (configured,)
+            continue
+        declared = given or _declared(command, preferred)
+        names = frozenset(known.intersection([*command.variables, *command.flags]))
+        plausible = _plausible(command, candidates, preferred)
+        signature = (names, frozenset(command.config), declared, plausible)
+        if signature not in by_names:
+            by_names[signature] = _best_matches(command, plausible, declared)
+        if (matches := by_names[signature]) and _trains(command, matches):
+            best[command], trainers[command] = matches, ()
+        elif _trains_without_a_batch(command):
+            trainers[command] = (declared or find_trainer("generic"),)
+    votes = Counter(match.trainer for matches in best.values() for match in matches)
+    for command, matches in best.items():
+        if len(matches) > 1:
+            ranks = {m: _tie_break(command, m, preferred, votes[m.trainer]) for m in matches}
+            matches = [match for match in matches if ranks[match] == max(ranks.values())]
+        trainers[command] = tuple(dict.fromkeys(match.trainer for match in matches))
+    return trainers
+
+
+def names_its_trainer(command: TrainingCommand) -> bool:
+    return command.is_generated or _configured_trainer(command) is not None
+
+
+def _configured_trainer(command: TrainingCommand) -> Trainer | None:
+    """A config's format tells its trainer. Some only stand beside another trainer's flags."""
+    for config in command.configs:
+        if config.settings and (config.format not in SIDE_CONFIGS or not command.main):
+            return find_trainer(config.trainer) if config.trainer else _named(config.format)
+    return None
+
+
+@cache
+def _named(name: str) -> Trainer:
+    """A trainer outside the catalog, of which only the arithmetic is known."""
+    generic = find_trainer("generic")
+    settings = tuple(Setting(key, "") for key in (*_FULL_BATCH, "lr", "etp"))
+    return replace(
+        generic, name=name, settings=settings, parallelism=AXIS_NAMES, uneven_stages=True
+    )
+
+
+def _plausible(
+    command: TrainingCommand, candidates: Sequence[Trainer], preferred: Trainer | None
+) -> tuple[Trainer, ...]:
+    """The trainers worth trying. The last, if any, is a script that goes by the common names."""
+    if command.is_ci and not command.flags:
+        return tuple(candidates)
+    trainers = [t for t in candidates if t is preferred or not _is_ruled_out(command, t)]
+    flags = {q: name for q, name in command.common.items() if q in (*_FULL_BATCH, "batch", "lr")}
+    # A plain batch size counts all GPUs beside a micro batch, and one GPU's beside gradient steps.
+    if (batch := flags.pop("batch", None)) and "micro_batch" in flags:
+        flags.setdefault("global_batch", batch)
+    elif batch and ("gradient_steps" in flags or command.is_ci or _is_in_shape(command, batch)):
+        flags["micro_batch"] = batch
+    return (*trainers, _generic_with_flags(tuple(flags.items()))) if flags else tuple(trainers)
+
+
+def _is_ruled_out(command: TrainingCommand, trainer: Trainer) -> bool:
+    """Many scripts have `--batch_size`. It takes more than that to point to one trainer."""
+    factors = [setting for setting in trainer.settings if setting.holds in FACTORS]
+    flags = [setting.flag for setting in factors if setting.flag in command.flags]
+    batches = [v.name for s in factors if "batch" in s.holds for v in command.values_of(s)]
+    is_vague = not command.is_ci and batches and all(name in BATCH_VARIABLES for name in batches)
+    if not (is_vague or any(COMMON.get(plain_name(flag or "")) == "batch" for flag in flags)):
+        return False
+    if fold(trainer.name.removeprefix("nvidia-").partition("-")[0]) in _opening_text(command):
+        return False
+    if trainer.setting(_ALL_STEPS) and flags:  # nanoGPT takes only `--name=value`
+        return any(v.key is None and not v.joined for f in flags if (v := command.flags[f or ""]))
+    return not command.is_ci
+
+
+def _is_in_shape(command: TrainingCommand, batch: str) -> bool:
+    """MLPerf's names give nodes x GPUs x one GPU's batch."""
+    value = command.get(batch)
+    return bool(value and value.text in re.findall(r"\dx\d+x0*(\d+)", short_name(command)))
+
+
+@lru_cache(maxsize=256)
+def _generic_with_flags(flags: tuple[tuple[str, str], ...]) -> Trainer:
+    generic, own = find_trainer("generic"), dict(flags)
+
+    def renamed(setting: Setting, name: str) -> Setting:
+        is_a_variable = name in BATCH_VARIABLES
+        return replace(setting, aliases=(name,)) if is_a_variable else replace(setting, flag=name)
+
+    settings = tuple(renamed(s, own[s.holds]) if s.holds in own else s for s in generic.settings)
+    return replace(generic, settings=settings, description=_BY_COMMON_NAMES)
+
+
+def _best_matches(
+    command: TrainingCommand, candidates: Sequence[Trainer], declared: Trainer | None
+) -> list[_Match]:
+    matches = [_match(command, trainer) for trainer in ([declared] if declared else candidates)]
+    if declared and not matches[0].quantities & FACTORS.keys():
+        # A job that trains under another trainer's names still has to answer to the stated one.
+        matches = [_match(command, each)._replace(trainer=declared) for each in candidates]
+    matches = [match for match in matches if match.quantities & FACTORS.keys()]
+    # The program's flags tell more than a DeepSpeed config, which any trainer may be given.
+    if command.config:
+        matches = [
+            m for m in matches if m.trainer.config_flag == "" and m.names & command.flags.keys()
+        ] or matches
+    top = max((match.score for match in matches), default=0)
+    matches = [match for match in matches if match.score == top]
+    return [m for m in matches if m.trainer.description != _BY_COMMON_NAMES] or matches
+
+
+def _declared(command: TrainingCommand, preferred: Trainer | None) -> Trainer | None:
+    """The trainer that a generated job names, or spells out."""
+    if not command.is_generated:
+        return None
+    variables = command.variables
+    name = variables[TRAINER_VARIABLE].text
+    if preferred and preferred.name == name:
+        return preferred
+    if settings := variables.get("JOBMATRIX_SETTINGS"):
+        return _spelled_out(name, settings.text)
+    return find_trainer(name) if canonical_name("trainers", name) else None
+
+
+@lru_cache(maxsize=64)
+def _spelled_out(name: str, text: str) -> Trainer:
+    pairs = dict(re.findall(r"(\w+)=(\w+)", text[:2000]))
+    settings = tuple(
+        Setting(quantity, variable, optional=quantity not in (*FACTORS, *RATES, "nodes"))
+        for quantity, variable in pairs.items()
+    )
+    return Trainer(name, settings, parallelism=AXIS_NAMES, uneven_stages=True)
+
+
+def _match(command: TrainingCommand, trainer: Trainer) -> _Match:
+    quantities: set[str] = set()
+    names: set[str] = set()
+    score = lacking = 0
+    for setting in trainer.settings:
+        if setting.holds == "phase":
+            continue
+        is_recipe = setting.holds in FACTORS or setting.holds in RATES
+        if values := command.values_of(setting):
+            quantities.add(setting.holds)
+            names.update(value.name for value in values)
+            names.update(command.flags.keys() & {setting.flag})
+            # Node counts go by many names, whatever the trainer.
+            score += 2 if is_recipe else setting.holds != "nodes"
+        elif is_recipe and setting.default != 1:
+            lacking += 1
+    return _Match(trainer, frozenset(quantities), frozenset(names), score, lacking)
+
+
+def _trains(command: TrainingCommand, matches: list[_Match]) -> bool:
+    """One batch setting is not enough: test jobs have them too, and all jobs inherit variables."""
+    job = command.job
+    if command.is_generated or command.config:
+        return True
+    match = min(matches, key=lambda match: match.lacking)
+    nodes = command.first(NODE_VARIABLES) or next(iter(command.node_counts), None)
+    if len(match.quantities - {"nodes"}) + bool(nodes or command.is_distributed) < 2:
+        return False
+    if not command.is_ci:
+        return True
+    own = match.names.difference(job.inherited) or (nodes and nodes.name not in job.inherited)
+    if own and not match.lacking:
+        return True
+    title = f"{job.definition} {job.stage or ''}".lower()
+    if _CHORE.search(title):
+        return bool(own and TRAINS.search(title) and nodes)
+    return bool(own or command.is_distributed or TRAINS.search(title + command.program))
+
+
+def _trains_without_a_batch(command: TrainingCommand) -> bool:
+    """It has a layout of its own, or it is a script that launches a program on several GPUs."""
+    axes = [command.common[axis] for axis in AXIS_NAMES if axis in command.common]
+    if command.is_ci:
+        own = [name for name in axes if name not in command.job.inherited]
+        return len(own) > 1 or bool(own and command.first(NODE_VARIABLES))
+    launcher, program = command.launcher.launcher if command.launcher else "", command.program
+    if command.common.get("batch") in BATCH_VARIABLES:
+        return True
+    if len(axes) > 1 or launcher in ("torchrun", "accelerate", "deepspeed"):
+        return bool(program)
+    # srun and mpirun start all kinds of things.
+    is_launched = launcher or (command.step and command.scheduler)
+    is_training = TRAINS.search(program) or command.common.keys() & {"batch", "lr"}
+    return bool(is_launched and (is_training or command.lightning("devices")))
+
+
+def _is_a_tool(command: TrainingCommand) -> bool:
+    """By its program or its name, a script converts, evaluates or serves a model."""
+    if command.is_ci or command.is_generated:
+        return False
+    texts = (command.program.rpartition("/")[2].lower(), short_name(command).lower())
+    return any(map(_TOOL.search, texts)) and not any(map(TRAINS.search, texts))
+
+
+def _tie_break(
+    command: TrainingCommand, match: _Match, preferred: Trainer | None, votes: int
+) -> tuple[int, ...]:
+    trainer = match.trainer
+    spellings = {fold(name) for name in command.variables if name not in match.names}
+    misspelt = sum(fold(s.variable) in spellings for s in trainer.settings if s.holds in FACTORS)
+    nodes = command.first(NODE_VARIABLES)
+    too_many_nodes = trainer.max_nodes == 1 and nodes is not None and nodes.text != "1"
+    return (
+        trainer is preferred,
+        fold(trainer.name) in re.findall(r"[a-z0-9]+", _opening_text(command)),
+        votes,
+        misspelt - match.lacking,
+        not too_many_nodes,
+    )
+
+
+def _opening_text(command: TrainingCommand) -> str:
+    """The job's name and the start of its script, where a trainer may be named."""
+    lines = (line[:2000] for line in command.job.script[:20])
+    return " ".join((command.job.name, command.program, *lines)).lower()
+
+
+def mistaken_for_nanogpt(jobs: Sequence[InferredJob]) -> dict[InferredJob, Trainer]:
+    """The jobs that only share nanoGPT's common names, each with a trainer that fits better.
+
+    nanoGPT counts the steps of all GPUs together. Where steps per GPU keep the batch constant
+    across sizes, or only the common names point to nanoGPT, the script is taken for another.
+    """
+    guessed = [job for job in jobs if not job.trainer_is_known and job.trainer.setting(_ALL_STEPS)]
+    better: dict[InferredJob, Trainer] = {}
+    for group in group_by(guessed, lambda job: job.trainer).values():
+        if any(map(_runs_nanogpt, group)):
+            continue
+        both = {"micro_batch", _ALL_STEPS}
+        stepped = [j for j in group if j.dp and j.settings.keys() & j.counts.keys() >= both]
+        phases = group_by(stepped, lambda job: (job.parsed_name.words, job.phase)).values()
+        per_gpu = any(map(_steps_are_per_gpu, phases))
+        too_few = bool(stepped) and all(job.counts[_ALL_STEPS] < (job.dp or 0) for job in stepped)
+        generic = _generic_with_names_of(group)
+        no_steps = not any(_may_accumulate(job, generic) for job in group)
+        if per_gpu or ((too_few or no_steps) and not any(map(_hints_at_nanogpt, group))):
+            better |= dict.fromkeys(group, generic)
+    return better
+
+
+def _runs_nanogpt(job: InferredJob) -> bool:
+    """It names the trainer, or calls its program with a flag written its way."""
+    batch = job.settings.get("micro_batch")
+    joined = batch is not None and batch.name == "--batch_size" and batch.joined
+    named = job.trainer.name in _opening_text(job.command)
+    return named or (joined and job.command.program.rpartition("/")[2] == "train.py")
+
+
+def _hints_at_nanogpt(job: InferredJob) -> bool:
+    """It has the trainer's name for the length, or writes out its default steps."""
+    steps, setting = job.settings.get(_ALL_STEPS), job.trainer.setting(_ALL_STEPS)
+    return "seq_len" in job.settings or bool(
+        steps and setting and steps.text == str(setting.default)
+    )
+
+
+def _may_accumulate(job: InferredJob, generic: Trainer) -> bool:
+    """Whether it has steps that a generic script would not account for, under any name."""
+    setting = generic.setting("gradient_steps")
+    known = variables_of(setting) if setting else ()
+    others = (name for name in job.command.variables if name not in known)
+    texts = (*others, *job.description.script)
+    return _ALL_STEPS in job.settings or any(_ACCUMULATES.search(text) for text in texts)
+
+
+def _steps_are_per_gpu(jobs: list[InferredJob]) -> bool:
+    batches = {
+        job: job.counts["micro_batch"] * job.counts[_ALL_STEPS] * (job.dp or 1) for job in jobs
+    }
+    found = majority(batches.values())
+    return found is not None and len({job.dp for job in jobs if batches[job] == found[0]}) > 1
+
+
+def _generic_with_names_of(jobs: list[InferredJob]) -> Trainer:
+    generic = find_trainer("generic")
+    theirs = {s.holds.removeprefix("total_"): s for s in jobs[0].trainer.settings}
+    flags = {flag for job in jobs for flag in job.command.flags}
+
+    def widened(setting: Setting) -> Setting:
+        other = theirs.get(setting.holds, setting)
+        flag = other.flag if other.flag in flags else setting.flag
+        return replace(setting, aliases=setting.aliases + variables_of(other), flag=flag)
+
+    return replace(generic, settings=tuple(map(widened, generic.settings)))

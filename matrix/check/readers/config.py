@@ -1,0 +1,238 @@
+"""Trainers' config files: on their own, or named by a command. The catalog has their keys."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matrix.catalog.lookup import entries
+from matrix.check.readers.description import Command, Config, Document, JobDescription, Value
+from matrix.check.readers.project import Project
+from matrix.text import yaml
+from matrix.text.limits import MAX_CONFIG_NESTING, MAX_SPEC_VALUES
+from matrix.text.source import Budget, Source, Span
+from matrix.text.toml import parse_toml
+
+_SUFFIXES = (".json", ".yaml", ".yml", ".toml")
+_NAMING_VARIABLES = ("DEEPSPEED_CONFIG", "DS_CONFIG")
+_NAMING_FLAG = re.compile(r"-.*(config|deepspeed|cfg|recipe|yaml).*", re.IGNORECASE)
+_NULL = ("null", "Null", "NULL", "None", "~", "")
+_REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")  # OmegaConf's
+# Files that are not read, by keys that all stand at their top.
+_OTHER_FORMATS = {
+    "a Kubernetes manifest": ("apiVersion", "kind"),
+    "a GitHub workflow": ("on", "jobs"),
+    "a GitHub action": ("runs", "description"),
+    "a CircleCI config": ("version", "jobs", "workflows"),
+    "a conda environment": ("channels", "dependencies"),
+    "a pre-commit config": ("repos",),
+    "a SkyPilot task": ("resources", "run"),
+    "a Beaker experiment": ("version", "tasks"),
+    "a Hydra config": ("defaults",),
+    "a torchtune recipe": ("checkpointer", "batch_size"),
+    "a model's config.json": ("model_type", "architectures"),
+    "a Python project's settings": ("build-system",),
+}
+
+
+def read(source: Source, project: Project) -> Document | None:
+    """Also names the formats that are not read, which GitLab's reader would find fault with."""
+    reader = ConfigReader(project)
+    top = reader.top_keys(source)
+    is_data = Path(source.name).suffix.lower() in (".json", ".toml")
+    if "script" in top.values() or (len(top) > 500 and not is_data):
+        return None
+    whole = Span(source, 0, len(source.text))
+    job = JobDescription(
+        name=source.name, definition=source.name, place=Span(source, 0, 0), body=whole
+    )
+    kind = next((kind for kind, keys in _OTHER_FORMATS.items() if top.keys() >= set(keys)), "")
+    if "MODEL_ARGS" in top:
+        job.commands = [_megatron_recipe(reader.values(source), whole)]
+    elif not _first_keys().isdisjoint(map(_plain, top)):
+        job.configs = reader.describe([reader.values(source)], {})
+    if job.commands or job.configs:
+        return Document(format="config", sources=project.sources, jobs=[job])
+    if kind or (Path(source.name).suffix.lower() == ".toml"):
+        return Document(format="other", kind=kind or "a TOML file", sources=[source], jobs=[])
+    return None
+
+
+def _first_keys() -> set[str]:
+    formats = entries("config_formats").values()
+    keys = [key for each in formats for key in (*each["signs"][0], *each.get("under", ()))]
+    return {key.partition(".")[0] for key in keys}
+
+
+def _megatron_recipe(values: Mapping[str, Value], place: Span) -> Command:
+    """Megatron-LM's test cases list a command's flags and environment."""
+    flags, variables = {}, {}
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        if section == "MODEL_ARGS" and name.startswith("--") and value.text != "false":
+            is_switch = value.text == "true"
+            flags[name] = value._replace(name=name, text="" if is_switch else value.text, key=None)
+        elif section == "ENV_VARS" and name:
+            variables[name] = value._replace(name=name)
+    return Command(
+        program="pretrain.py", place=Span(place.source, 0, 0), flags=flags, variables=variables
+    )
+
+
+def names_a_config(command: Command) -> Iterator[Value]:
+    """The paths in a command that may be a config's."""
+    flags = command.flags
+    for name, value in flags.items():
+        is_bare = name in ("-d", "-c") or (name.startswith("--") and name.endswith(("16", "train")))
+        if _NAMING_FLAG.fullmatch(name) or is_bare:
+            is_file = value.text.endswith(_SUFFIXES)
+            if is_file or (not value.known and re.fullmatch(r"-.*config(.?file)?", name)):
+                yield value
+    yield from (value for value in command.arguments if value.text.endswith(_SUFFIXES))
+    yield from (command.variables[name] for name in _NAMING_VARIABLES if name in command.variables)
+    stem = flags.get("--config-name") or flags.get("-cn")
+    if stem and not stem.text.endswith(_SUFFIXES):  # Hydra looks beside the program
+        folder = flags.get("--config-path") or flags.get("-cp")
+        path = Path(Path(command.program).parent, folder.text if folder else "conf", stem.text)
+        yield stem._replace(text=f"{path}.yaml", known=stem.known and (not folder or folder.known))
+
+
+class ConfigReader:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._values: dict[Source, dict[str, Value]] = {}
+
+    def _root(self, source: Source) -> yaml.Mapping | None:
+        if source.name.lower().endswith(".toml"):
+            return parse_toml(source)
+        roots = self._project.parse_yaml(source)[:1]
+        return next((root for root in roots if isinstance(root, yaml.Mapping)), None)
+
+    def top_keys(self, source: Source) -> dict[str, str]:
+        """Each, with `script` if it looks like a CI job."""
+        root, keys = self._root(source), {}
+        for key, node in root.pairs if root else ():
+            inner = node.items[::2] if isinstance(node, yaml.Mapping) else ()
+            is_job = any(getattr(each, "text", "") in ("script", "extends") for each in inner)
+            keys[getattr(key, "text", "")] = "script" if is_job else ""
+            if is_job:
+                break
+        return keys
+
+    def values(self, source: Source) -> dict[str, Value]:
+        """By dotted key. A list or a mapping is there too, as a value with no text."""
+        if source not in self._values:
+            root, budget = self._root(source), Budget("the config's aliases", MAX_SPEC_VALUES)
+            self._values[source] = dict(_flatten(root, "", budget)) if root else {}
+        return self._values[source]
+
+    def describe(
+        self, files: Sequence[Mapping[str, Value]], flags: Mapping[str, Value]
+    ) -> list[Config]:
+        """The configs among these files, the trainer's own first, with the flags on top."""
+        formats = entries("config_formats") if files else {}
+        named = [(_format_of(values, formats), values) for values in files]
+        if any(name == "gpt-neox" for name, _ in named):  # it joins all the files that it is given
+            named = [("gpt-neox", {k: v for values in files for k, v in values.items()})]
+        configs = [_config(name, formats[name], values, flags) for name, values in named if name]
+        for config in list(configs):
+            path = config.values.get("deepspeed")  # the Hugging Face Trainer's
+            if (
+                path
+                and path.text.endswith(".json")
+                and (source := self._project.find(self._project.root / path.text))
+            ):
+                configs += self.describe([self.values(source)], {})[:1] * (len(configs) < 4)
+        return sorted(configs, key=lambda config: config.format == "deepspeed")
+
+
+def _flatten(mapping: yaml.Mapping, prefix: str, budget: Budget) -> Iterator[tuple[str, Value]]:
+    last: dict[str, tuple[Value, yaml.Node]] = {}
+    budget.spend(1 + len(mapping.items), mapping)
+    for key, written in mapping.pairs:
+        node = (written.target or written) if isinstance(written, yaml.Alias) else written
+        if not isinstance(key, yaml.Scalar):
+            continue
+        name = prefix + key.text
+        if key.text == "<<" and isinstance(node, yaml.Mapping):
+            yield from ((k, v._replace(editable=False)) for k, v in _flatten(node, prefix, budget))
+        elif isinstance(node, yaml.Scalar):
+            known = (
+                node.text not in ("auto", "???") and "$" not in node.text and "{" not in node.text
+            )
+            value = Value(name, node.text, node, key, known, node.is_verbatim)
+            if node.style or node.text not in _NULL:
+                last[name] = value.after(last[name][0] if name in last else None), node
+        else:
+            value = Value(name, "", node, key, known=not isinstance(node, yaml.Alias))
+            last[name] = value.after(last[name][0] if name in last else None), node
+    for name, (value, node) in last.items():
+        yield name, value
+        if isinstance(node, yaml.Mapping) and name.count(".") < MAX_CONFIG_NESTING:
+            yield from _flatten(node, f"{name}.", budget)
+
+
+def _plain(key: str) -> str:
+    """GPT-NeoX and torchtitan take `-` for `_`, and a flag for a key."""
+    return key.lstrip("-").replace("-", "_")
+
+
+def _keys(values: Mapping[str, Value], entry: Mapping[str, Any]) -> dict[str, Value]:
+    prefixes = tuple(f"{prefix}." for prefix in entry.get("under", ()))
+    return {
+        _plain(key.partition(".")[2] if key.startswith(prefixes) else key): value
+        for key, value in values.items()
+    }
+
+
+def _format_of(values: Mapping[str, Value], formats: Mapping[str, Any]) -> str:
+    plain = _keys(values, {})
+    for name, entry in formats.items():
+        keys = _keys(values, entry) if "under" in entry else plain
+        if all(any(key in keys for key in signs) for signs in entry["signs"]):
+            return name
+    return ""
+
+
+def _config(
+    name: str, entry: Mapping[str, Any], written: Mapping[str, Value], flags: Mapping[str, Value]
+) -> Config:
+    values = _keys(written, entry)
+    if name != "deepspeed":  # a flag beside DeepSpeed's config is the trainer's, and must agree
+        wanted = {key for keys in entry["keys"].values() for key in keys} | values.keys()
+        values |= {key: value for key, value in _keys(flags, entry).items() if key in wanted}
+    settings = {}
+    for quantity, keys in entry["keys"].items():
+        value = next((_resolved(key, values, entry) for key in keys if key in values), None)
+        # -1 and 0 mean "work it out"; a list of devices is left to the trainer too.
+        if value and not (value.known and value.text in ("-1", "0", *_NULL)):
+            settings[quantity] = value
+    _settle_decay(settings)
+    defaults = {k: v for k, v in entry.get("defaults", {}).items() if k not in settings}
+    source = next(iter(written.values())).place.source
+    return Config(name, source, values, entry.get("trainer", ""), settings, defaults)
+
+
+def _resolved(key: str, values: Mapping[str, Value], entry: Mapping[str, Any]) -> Value:
+    """`${model.micro_batch_size}` is the value of that key, and `${.name}` of one beside it."""
+    value = values[key]
+    for _ in range(MAX_CONFIG_NESTING):
+        if not (found := _REFERENCE.fullmatch(value.text)):
+            break
+        parents = key.split(".")[: -len(found[1])] if found[1] else []
+        [key] = _keys({".".join([*parents, found[2]]): value}, entry)
+        if key not in values:
+            break
+        value = values[key]
+    return value
+
+
+def _settle_decay(settings: dict[str, Value]) -> None:
+    """`decay_steps` is the step at which the rate stops falling."""
+    style, length = settings.pop("decay_style", None), settings.pop("decay_length", None)
+    start = settings.pop("decay_start", None) or settings.get("warmup_steps")
+    if length and start and all(re.fullmatch(r"\d{1,12}", each.text) for each in (start, length)):
+        end = str(int(start.text) + int(length.text))
+        settings["decay_steps"] = length._replace(text=end, editable=False)
+    if style and style.text == "constant":
+        settings.pop("decay_steps", None)

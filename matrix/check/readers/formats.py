@@ -1,0 +1,32 @@
+"""The list of readers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from matrix.check.readers import config
+from matrix.check.readers.description import Document
+from matrix.check.readers.gitlab import pipeline
+from matrix.check.readers.project import Project
+from matrix.check.readers.shell import scripts
+from matrix.text.source import Source
+
+# Each returns None for a file that is not in its format. GitLab's takes any file, so it is last.
+READERS = (scripts.read, config.read, pipeline.read)
+_SUFFIXES = (".yml", ".yaml", ".json", ".toml", ".sh", ".bash", ".sbatch", ".slurm", ".sub")
+
+
+def may_hold_jobs(path: Path) -> bool:
+    """By its name alone, for the files of a directory."""
+    return path.suffix.lower() in _SUFFIXES
+
+
+def read_document(
+    source: Source, edited: Mapping[str, Source] | None = None, folder: Path | None = None
+) -> Document:
+    """Raises InputError when a file cannot be read at all, or is past a limit.
+
+    `edited` stands in for files on disk, by real path, while fixes are tried out. `folder` is the
+    project's root, if the file is in no repository.
+    """
+    project = Project(source, edited or {}, folder)
+    return next(document for read in READERS if (document := read(source, project)))

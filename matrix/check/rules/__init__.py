@@ -1,0 +1,60 @@
+"""One module a rule. docs/rules.md describes each.
+
+A rule has a NAME, the kind of INPUT that it needs, and a generator of problems:
+`check(matrix)` for "jobs", and `check(document, matrix)` for a format or for "any". Rules that are
+one job share a module, which has their NAMES.
+"""
+
+from types import ModuleType
+
+from matrix.check.rules import (
+    allocation,
+    batch_schedule,
+    batch_split,
+    conflicting_setting,
+    file_encoding,
+    gitlab_limit,
+    global_batch,
+    invalid_job,
+    invalid_value,
+    job_order,
+    layout,
+    learning_rate,
+    lr_decay,
+    memory,
+    missing_setting,
+    misspelled_variable,
+    name_mismatch,
+    no_majority,
+    no_training_job,
+    node_type,
+    phase_order,
+    precision,
+    rank_variable,
+    repeated_keys,
+    schedule,
+    spec_jobs,
+    unchecked,
+    unquoted_value,
+    unresolved,
+    unsupported,
+)
+
+# In each list causes come before their effects, since only the first error on a topic is told.
+FILE_RULES = (
+    *(file_encoding, unresolved, repeated_keys, unquoted_value, invalid_job, job_order),
+    gitlab_limit,
+)
+JOB_RULES = (
+    *(no_training_job, node_type, misspelled_variable, missing_setting, invalid_value),
+    *(conflicting_setting, allocation, rank_variable, name_mismatch, phase_order, layout),
+    *(batch_split, batch_schedule, global_batch, learning_rate, lr_decay, no_majority, schedule),
+    *(precision, unsupported, memory, spec_jobs, unchecked),
+)
+
+
+def names_of(*modules: ModuleType) -> tuple[str, ...]:
+    return tuple(name for each in modules for name in getattr(each, "NAMES", None) or [each.NAME])
+
+
+NAMES = names_of(*FILE_RULES, *JOB_RULES)

@@ -1,0 +1,35 @@
+"""A setting that is empty, zero, negative, too large or not a number."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from matrix.check.infer.matrix import Matrix
+from matrix.check.infer.settings import parse_setting
+from matrix.check.rules.topics import topics_of
+from matrix.text.numbers import parse_count
+from matrix.text.problem import Edit, Problem
+
+NAME = "invalid-value"
+INPUT = "jobs"
+
+
+def check(matrix: Matrix) -> Iterator[Problem]:
+    for job in matrix.jobs:
+        for quantity, reason in job.invalid.items():
+            value = job.settings[quantity]
+            edits: tuple[Edit, ...] = ()
+            with suppress(ValueError):  # "65,536" and "8.0" have one meaning, and only a bad form
+                plain = str(parse_count(value.text))
+                if isinstance(parse_setting(quantity, plain), int):
+                    edits = job.edits({quantity: plain})
+            message, topics = f"{value.name} {reason}", topics_of(quantity)
+            yield Problem(
+                NAME,
+                "error",
+                message,
+                value.location,
+                job.name,
+                edits=edits,
+                topics=topics,
+                once=True,
+            )

@@ -1,0 +1,83 @@
+"""The name, the comment or the spec says one thing, and the variables another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from matrix.check.infer.choices import choices_in_name
+from matrix.check.infer.job import InferredJob, Label
+from matrix.check.infer.matrix import Matrix
+from matrix.check.infer.peers import group_by
+from matrix.check.rules.fixes import batch_quantities, setting_name
+from matrix.check.rules.topics import EVERYTHING, SIZE, on_a_guess, topics_of
+from matrix.core.batch import FACTORS
+from matrix.core.layout import AXIS_NAMES
+from matrix.text.problem import Problem
+from matrix.text.wording import count, listing
+
+NAME = "name-mismatch"
+INPUT = "jobs"
+_ORIGINS = ("name", "comment", "spec")
+_PLACEMENT = ("nodes", "gpus_per_node", "gpus", "phase", "dp", *AXIS_NAMES)
+_NOUNS = {"nodes": "node", "gpus": "GPU", "gradient_steps": "gradient step"}
+_WORDS = {"written_lr": "rate", "lr": "rate", "per_gpu_batch": "per-GPU batch"}
+
+
+def check(matrix: Matrix) -> Iterator[Problem]:
+    for job in matrix.jobs:
+        failing = [label for label in job.labels if not label.agrees]
+        for labels in group_by(failing, lambda label: label.quantity).values():
+            yield on_a_guess(job, _problem(job, labels))
+        for key, said in choices_in_name(job.command).items() if job.choices else ():
+            actual, value = next(iter(job.choices[key].items()))
+            # Megatron's distributed optimizer is a part of its DDP.
+            is_ddp = job.trainer.runtime == "megatron" and not job.is_generated and said == "ddp"
+            if value and actual != said and not is_ddp:
+                message = f"the name says {key} {said}, but {value.name} gives {actual}"
+                yield Problem(NAME, "error", message, value.location, job.name)
+
+
+def _problem(job: InferredJob, labels: list[Label]) -> Problem:
+    quantity, said, *_ = min(labels, key=lambda label: _ORIGINS.index(label.origin))
+    sources = {label.origin for label in labels if label.value == said}
+    origins = [f"the {origin}" for origin in _ORIGINS if origin in sources]
+    actual = job.value(quantity)
+    setting = {"gpus": "nodes", "dp": "nodes"}.get(quantity, quantity)
+    setting = "gpus" if quantity == "gpus" and "gpus" in job.settings else setting
+    setting = job.lr_quantity if quantity in ("lr", "written_lr") else setting
+    found = f"it has {_amount(quantity, actual)}"
+    if setting in job.settings and job.settings[setting].text.strip() == str(actual):
+        found = f"{setting_name(job, setting)} is {actual}"
+    verb = "says" if len(origins) == 1 else "say"
+    message = f"{listing(origins, 'and')} {verb} {_amount(quantity, said)}, but {found}"
+    location = job.locate(setting, *(batch_quantities(job) if quantity in FACTORS else ()))
+    problem = Problem(NAME, "error", message, location, job.name, topics=EVERYTHING, once=True)
+
+    expected = job.expected_batch
+    is_sound = expected is not None and job.global_batch == expected.value
+    is_vouched_for = any(label.agrees and label.quantity == quantity for label in job.labels)
+    renamed = job.with_count(quantity, int(said))
+    as_named = renamed.global_batch
+    if sources == {"comment"} and (is_vouched_for or (is_sound and as_named != job.global_batch)):
+        hint = "the comment looks stale"
+        return replace(problem, severity="warning", hint=hint, topics=frozenset())
+    if quantity not in _PLACEMENT:
+        return replace(problem, topics=topics_of(setting), symptom=True)
+    if quantity not in job.counts or not expected:
+        return problem
+    if is_sound:
+        hint = f"its batch is right for {_amount(quantity, actual)}: rename it, or resize it"
+        return replace(problem, hint=hint)
+    if as_named and as_named == job.batch_expected_of(renamed):
+        hint = f"{setting_name(job, quantity)} {said} gives the expected global batch, {as_named:,}"
+        edits = job.edits({quantity: said}) if expected.is_certain and not is_vouched_for else ()
+        return replace(problem, hint=hint, edits=edits)
+    # The batch is wrong at either size, which is a mistake of its own.
+    return replace(problem, topics=SIZE) if job.split and as_named else problem
+
+
+def _amount(quantity: str, value: object) -> str:
+    if quantity == "gpus_per_node":
+        return f"{value} GPUs per node"
+    if quantity in _NOUNS and isinstance(value, int):
+        return count(value, _NOUNS[quantity])
+    return f"{_WORDS.get(quantity, quantity.replace('_', ' '))} {value}"

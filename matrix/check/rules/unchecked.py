@@ -1,0 +1,82 @@
+"""What could not be checked, so that silence never passes for approval."""
+
+from collections.abc import Iterator
+
+from matrix.check.infer.job import InferredJob
+from matrix.check.infer.matrix import Matrix
+from matrix.check.rules.topics import BATCH, RATE, topics_of
+from matrix.core.batch import FACTORS, RATES
+from matrix.core.layout import REPLICA_AXES
+from matrix.text.problem import Location, Problem, Severity
+from matrix.text.wording import quoted
+
+NAME = "unchecked"
+INPUT = "jobs"
+_NEEDED = (*FACTORS, *RATES, *REPLICA_AXES, "nodes", "gpus_per_node")
+
+
+def check(matrix: Matrix) -> Iterator[Problem]:
+    for document in matrix.documents:
+        for message, place, hint in document.unread:
+            hint = (
+                hint or "whatever it would bring is not checked; jobmatrix never uses the network"
+            )
+            yield Problem(NAME, "note", message, place.location, hint=hint)
+    for job in matrix.jobs:
+        for message, place, hint in job.description.unread:
+            yield Problem(NAME, "note", message, place.location, job.name, hint, once=True)
+        # What a spec asks for has to be checked, so --strict fails without it.
+        severity: Severity = "warning" if job.spec_job else "note"
+        unknown = [q for q, value in job.settings.items() if q in _NEEDED and not value.known]
+        for quantity in [q for q in unknown if q in RATES][:1]:
+            yield _settled_later(job, quantity, severity)
+        if job.expected_lr and job.spec_job and job.settings.keys().isdisjoint(RATES):
+            message = "the rate is not checked: the spec asks for one, and the job gives none"
+            yield Problem(NAME, severity, message, job.location, job.name, topics=RATE)
+        if not job.split:
+            # DeepSpeed's "auto" follows from the other settings, if the job has any.
+            derived = [q for q in unknown if job.settings[q].text == "auto" and job.command.main]
+            culprit = next((q for q in unknown if q not in (*RATES, *derived)), None)
+            yield _settled_later(job, culprit, severity) if culprit else _no_batch(job)
+        if again := job.command.second_run:
+            message = "this command is not checked: the job trains more than once"
+            hint = "the checks use the first; give each run a job of its own"
+            yield Problem(NAME, severity, message, again.location, job.name, hint, once=True)
+        for other in job.description.conditional:
+            if any(value.name == other.name for value in job.settings.values()):
+                message = f"this value of {other.name} is not checked: it depends on `rules`"
+                yield Problem(NAME, severity, message, other.location, job.name, once=True)
+
+
+def _settled_later(job: InferredJob, quantity: str, severity: Severity) -> Problem:
+    value = job.settings[quantity]
+    what, topics = ("rate", topics_of(quantity)) if quantity in RATES else ("batch", BATCH)
+    message = f"the {what} is not checked: {value.name} is {quoted(value.text)}"
+    hint = "that is settled only when the job runs"
+    if job.description.unread and value.text == f"${value.name}":
+        message = f"the {what} is not checked: what is not read may change {value.name}"
+    used, others = value.text.strip("${}"), job.command.variables.keys() - {value.name}
+    if used.isidentifier() and (guess := job.document.suggester.hint(used, others)):
+        hint += f"; {guess}"
+    return Problem(
+        NAME, severity, message, value.location, job.name, hint, topics=topics, once=True
+    )
+
+
+def _no_batch(job: InferredJob) -> Problem:
+    severity: Severity = "warning" if job.has_batch or job.spec_job else "note"
+    if not job.has_batch and (batch := job.command.common.get("batch")):
+        why, hint = f"{batch} may count one GPU's samples, or all", "pass --trainer"
+    elif not job.has_batch:
+        why, hint = "the job gives none", "it may come from a file that is not read"
+    elif not (job.gpus or job.command.is_ci):
+        what = "node" if job.gpus_per_node else "GPU"
+        why, hint = f"the file never gives the {what} count", "pass --gpus"
+    elif not job.gpus:
+        why = "nothing says how many GPUs a node has"
+        hint = "pass --node-type or --gpus-per-node, or set GPUS_PER_NODE"
+    else:
+        why = f"a setting of {job.trainer.name} is not given"
+        hint = "it may come from a file or an anchor that is not here; or pass --trainer"
+    message, place = f"the batch is not checked: {why}", Location(job.document.source.name)
+    return Problem(NAME, severity, message, place, job.name, hint, topics=BATCH, once=True)

@@ -1,0 +1,247 @@
+"""Find and read what `validate` is given: files, or the files of a directory that hold jobs."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matrix.check.infer.matrix import Matrix, find_missing, infer_matrix
+from matrix.check.infer.peers import group_by
+from matrix.check.infer.settings import Options
+from matrix.check.readers.description import Document
+from matrix.check.readers.formats import may_hold_jobs, read_document
+from matrix.text.problem import InputError, Location, Problem
+from matrix.text.source import Source, read_source, repository_root, unreadable
+from matrix.text.wording import count
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+File = str | os.PathLike[str] | Source
+_MOST_NOTES = 5  # of one kind; more would hide the errors
+_Ignores = tuple[tuple[Path, "GitIgnoreSpec"], ...]  # each .gitignore, after its folder
+
+
+class Inputs:
+    """A file that was named must hold a training job. One that was only found need not."""
+
+    def __init__(self, files: Iterable[File], changed: bool = False) -> None:
+        """`changed`: the files count as found, and their siblings are read to compare them with."""
+        self.directories: list[str] = []
+        self.failures: dict[str, Sequence[Problem]] = {}  # of the named files
+        self.passed_over: Counter[str] = Counter()  # the found files with no job, by their kind
+        self.named: set[str] = set()
+        self.context: set[str] = set()  # read only for comparison
+        self._skipped: dict[str, Problem] = {}
+        self._has_spec = False
+        self._roots: dict[str, Path] = {}  # of the files that were found: the directory given
+        self._sources: dict[str, Source] = {}
+        for file in files:
+            if not isinstance(file, Source) and os.path.isdir(file):  # noqa: PTH112 - any text
+                self.directories.append(str(file))
+                for path in self._walk(Path(file)):
+                    self._add(path, is_named=False)
+                    self._roots[str(path)] = Path(file)
+            elif not changed or isinstance(file, Source) or may_hold_jobs(Path(file)):
+                self._add(file, is_named=not changed)
+        given = set(self._sources)
+        for folder in {Path(s.name).parent: None for s in self._sources.values() if changed}:
+            for path in self._walk(folder, recurse=False):
+                self._add(path, is_named=False)
+        self.context = {source.name for key, source in self._sources.items() if key not in given}
+
+    @property
+    def skipped(self) -> list[Problem]:
+        """A note for each found file that may hold a job, and could not be read."""
+        return [note for name, note in self._skipped.items() if name not in self.context]
+
+    def read(self, options: Options, edited: Mapping[str, Source]) -> list[Matrix]:
+        """A matrix for each CI file, and one for the scripts and configs of each folder."""
+        documents = []
+        self._has_spec = options.spec is not None
+        self.passed_over.clear()
+        for path, source in self._sources.items():
+            try:
+                document = read_document(
+                    edited.get(path, source), edited, self._roots.get(source.name)
+                )
+            except InputError as error:
+                self._fail(source.name, error)
+                continue
+            documents.append(document)
+        matrices = [infer_matrix(group, options) for group in group_by(documents, _folder).values()]
+        inner = _inner_documents(matrices)
+        for index, matrix in enumerate(matrices):
+            if not inner.isdisjoint(matrix.documents):
+                matrices[index] = infer_matrix(
+                    [d for d in matrix.documents if d not in inner], options
+                )
+        for matrix in matrices:
+            self._pass_over(matrix)
+        matrices = [matrix for matrix in matrices if matrix.documents]
+        find_missing(matrices)
+        return matrices
+
+    def is_given(self, document: Document) -> bool:
+        return document.source.name not in self.context
+
+    def given_as(self, matrix: Matrix) -> str:
+        """The directory in which it was found, or else its own name."""
+        return str(self._roots.get(matrix.documents[0].source.name, matrix.name))
+
+    def wanted(self, matrix: Matrix, problems: Iterable[Problem]) -> list[Problem]:
+        """Without those of the files that are read only for comparison."""
+        others = {job.name for job in matrix.jobs if not self.is_given(job.document)}
+        return [
+            problem
+            for problem in problems
+            if problem.job not in others
+            and (_file(problem) not in self.context or (problem.job and problem.topics))
+            and (problem.rule != "no-training-job" or _file(problem) in self.named)
+        ]
+
+    def summarised(self, problems: Sequence[Problem]) -> Iterator[Problem]:
+        """Of the files that were found, what could not be checked is a note, and many are one."""
+
+        def kind(problem: Problem) -> object:
+            is_asked_for = _file(problem) in self.named or self._has_spec or not self._roots
+            if problem.rule != "unchecked" or is_asked_for:
+                return id(problem)
+            return repr((problem.hint, problem.topics))
+
+        for key, group in group_by(problems, kind).items():
+            notes = [replace(p, severity="note") for p in group] if isinstance(key, str) else group
+            if (files := len(set(map(_file, group)))) > _MOST_NOTES:
+                also = f" (likewise in {count(files - 1, 'other file')})"
+                notes = [replace(notes[0], message=notes[0].message + also)]
+            yield from notes
+
+    def _pass_over(self, matrix: Matrix) -> None:
+        trains = {job.document for job in matrix.jobs}
+        kept = []
+        for document in matrix.documents:
+            name = document.source.name
+            if document in trains or name in self.named or _is_pipeline(name):
+                kept.append(document)
+            elif name not in self.context:
+                self.passed_over[document.kind] += 1
+        matrix.documents = kept
+
+    def _add(self, file: File, is_named: bool) -> None:
+        name = file.name if isinstance(file, Source) else str(Path(file))
+        if is_named:
+            self.named.add(name)
+        try:
+            source = file if isinstance(file, Source) else read_source(Path(file))
+        except InputError as error:
+            self._fail(name, error)
+            return
+        first = self._sources.setdefault(real_path(source), source)
+        if is_named:
+            self.named.add(first.name)
+
+    def _fail(self, name: str, error: InputError) -> None:
+        if name in self.named or (_is_pipeline(name) and name not in self.context):
+            self.failures[name] = error.problems
+        else:  # templates, such as Helm's, are not YAML until they are filled in
+            reason = error.problems[0]
+            message, hint = f"this file is not checked: {reason.message}", "name it, to see more"
+            self._skipped[name] = Problem("unchecked", "note", message, Location(name), hint=hint)
+
+    def _walk(self, top: Path, recurse: bool = True) -> Iterator[Path]:
+        """In order of name. Links to folders are not followed, so the walk ends."""
+        real = Path(os.path.realpath(top))
+        root = repository_root(real) or real
+        above = [folder for folder in reversed(real.parents) if folder.is_relative_to(root)]
+        waiting = [(top, real, tuple(each for folder in above for each in _ignores_in(folder)))]
+        while waiting:
+            folder, real, ignores = waiting.pop()
+            ignores += _ignores_in(real)
+            try:
+                entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            except OSError as error:
+                self.failures[str(folder)] = unreadable(error, Location(str(folder))).problems
+                continue
+            inner = []
+            for entry in entries:
+                path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
+                is_wanted = (
+                    recurse and not _is_installed(path) if is_folder else may_hold_jobs(path)
+                )
+                if not is_wanted or _is_ignored(real / entry.name, is_folder, ignores):
+                    continue
+                if is_folder:
+                    inner.append((path, real / entry.name, ignores))
+                elif entry.is_file() and Path(os.path.realpath(path)).is_relative_to(root):
+                    yield path
+            waiting += reversed(inner)
+
+
+def no_job_in(directory: str) -> Problem:
+    message = "found no training job in this directory"
+    hint = "it reads GitLab CI files, shell and sbatch scripts, and trainers' configs"
+    return Problem("no-training-job", "error", message, Location(directory), hint=hint)
+
+
+def real_path(source: Source) -> str:
+    return os.path.realpath(source.name)
+
+
+def _file(problem: Problem) -> str:
+    return problem.location.file if problem.location else ""
+
+
+def _is_pipeline(name: str) -> bool:
+    return name.endswith((".gitlab-ci.yml", ".gitlab-ci.yaml"))
+
+
+def _folder(document: Document) -> object:
+    """Scripts and configs are compared with their siblings. A CI file is a matrix of its own."""
+    has_siblings = document.format in ("shell", "config")
+    return Path(real_path(document.source)).parent if has_siblings else document
+
+
+def _inner_documents(matrices: Sequence[Matrix]) -> set[Document]:
+    """A file that another includes, runs or names is checked there, where all of it is known."""
+    documents = [document for matrix in matrices for document in matrix.documents]
+    trains = {job.document for matrix in matrices for job in matrix.jobs}
+    paths: set[str] = set()
+    for document in documents:
+        is_checked = document in trains or document.format == "gitlab"
+        if is_checked and len(document.sources) > 1 and real_path(document.source) not in paths:
+            paths.update(map(real_path, document.sources[1:]))
+    return {document for document in documents if paths and real_path(document.source) in paths}
+
+
+def _is_installed(folder: Path) -> bool:
+    """Git's own files, and other people's packages."""
+    return folder.name in (".git", "node_modules") or os.path.lexists(folder / "pyvenv.cfg")
+
+
+def _ignores_in(folder: Path) -> _Ignores:
+    try:
+        lines = read_source(folder / ".gitignore").lines
+    except InputError:
+        return ()
+    from pathspec import GitIgnoreSpec
+
+    def is_a_pattern(line: str) -> bool:
+        """Git passes over a broken pattern."""
+        try:
+            return bool(GitIgnoreSpec.from_lines([line]).patterns)
+        except (ValueError, re.error):
+            return False
+
+    return ((folder, GitIgnoreSpec.from_lines(filter(is_a_pattern, lines))),)
+
+
+def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
+    """The nearest .gitignore that speaks of the path has the say."""
+    for folder, patterns in reversed(ignores):
+        verdict = patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False

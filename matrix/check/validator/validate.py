@@ -1,0 +1,189 @@
+"""Check hand-written files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matrix.catalog.hardware import NodeType, find_node_type
+from matrix.catalog.lookup import fold
+from matrix.catalog.models import resolve_model
+from matrix.catalog.trainers import find_trainer
+from matrix.check.infer.job import InferredJob
+from matrix.check.infer.matrix import Matrix, assumptions
+from matrix.check.infer.peers import group_by
+from matrix.check.infer.settings import Options
+from matrix.check.rules import NAMES
+from matrix.check.rules.topics import BATCH
+from matrix.check.validator.checking import check_matrix
+from matrix.check.validator.files import File, Inputs, no_job_in, real_path
+from matrix.check.validator.fixing import Change, apply_edits, safe_to_fix, sources_of
+from matrix.core.job import Job
+from matrix.text.problem import Problem, input_error
+from matrix.text.source import Source
+from matrix.text.wording import choose_from, quoted
+from matrix.text.yaml import collector_paused
+
+if TYPE_CHECKING:
+    from matrix.plan.spec.types import Spec
+
+_MOST_ROUNDS = 8  # a fix can uncover the next, as a misspelt name hides a wrong value
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    jobs: tuple[Job | InferredJob, ...]  # the training jobs; a Job where the batch adds up
+    problems: tuple[Problem, ...]
+    assumptions: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # the file of each job
+    unreadable: tuple[Problem, ...] = ()  # the first of `problems`: why files could not be read
+    fixed: tuple[Problem, ...] = ()  # with `fix`; jobs and problems are then those that remain
+    changes: tuple[Change, ...] = ()
+    fixable: int = 0  # without `fix`: how many of the problems it would fix
+    # For "batch" and "rate", the number of jobs in which it could not be worked out.
+    unchecked: Mapping[str, int] = field(default_factory=dict)
+    passed_over: Mapping[str, int] = field(default_factory=dict)  # files with no job, by their kind
+
+    def to_json(self) -> dict[str, object]:
+        files = zip_longest(self.jobs, self.files)
+        return {
+            "jobs": [job.to_json() | {"file": file} for job, file in files],
+            "problems": [problem.to_json() for problem in self.problems],
+            "assumptions": list(self.assumptions),
+            "unchecked": dict(self.unchecked),
+        }
+
+
+def validate(
+    files: File | Iterable[File],
+    *,
+    spec: Spec | str | os.PathLike[str] | None = None,
+    trainer: str | None = None,
+    node_type: str | None = None,
+    gpus_per_node: int | None = None,
+    gpus: int | None = None,
+    model: str | None = None,
+    ignore: Iterable[str] = (),
+    fix: bool = False,
+    changed: bool = False,
+) -> Report:
+    """Check CI files, scripts, configs and directories. An unreadable file is one of the problems.
+
+    With `fix`, the report carries the fixed texts and what is still wrong with them; nothing is
+    written. With `changed`, files that hold no training job are passed over, and scripts are
+    compared with their siblings. Raises InputError for an unknown name or a bad spec.
+    """
+    ignored = _rule_names(ignore)
+    options = resolve_options(spec, trainer, node_type, gpus_per_node, gpus, model)
+    inputs = Inputs([files] if isinstance(files, str | os.PathLike | Source) else files, changed)
+    changes: dict[str, Change] = {}
+    fixed: list[Problem] = []
+    rounds = 1
+    with collector_paused():
+        while True:
+            edited = {path: change.new for path, change in changes.items()}
+            matrices = inputs.read(options, edited)
+            report, fixable = _report(matrices, inputs, ignored)
+            read = sources_of(matrices)
+            del matrices  # two readings of a file at once would double the memory
+            if not (fix and fixable and rounds < _MOST_ROUNDS):
+                return replace(report, fixed=tuple(fixed), changes=tuple(changes.values()))
+            fixed, rounds = fixed + fixable, rounds + 1
+            del report
+            for change in apply_edits(fixable, read):
+                path = real_path(change.old)
+                changes[path] = Change(changes.get(path, change).old, change.new)
+
+
+def resolve_options(
+    spec: Spec | str | os.PathLike[str] | None = None,
+    trainer: str | None = None,
+    node_type: str | None = None,
+    gpus_per_node: int | None = None,
+    gpus: int | None = None,
+    model: str | None = None,
+) -> Options:
+    """Raises InputError for an unknown name, and NoSolution for a spec that has none."""
+    loaded, jobs, problems = (None, (), ()) if spec is None else _solve(spec)
+    own = loaded.trainer if loaded and trainer == loaded.trainer.name else None
+    return Options(
+        trainer=own or (find_trainer(trainer) if trainer else None),
+        node=_find_node(node_type, loaded) if node_type else None,
+        gpus_per_node=gpus_per_node,
+        gpus=gpus,
+        model=resolve_model(model, Path()) if model else None,
+        spec=loaded,
+        spec_jobs=jobs,
+        script_problems=problems,
+    )
+
+
+def _solve(spec: Spec | str | os.PathLike[str]) -> tuple[Spec, tuple[Job, ...], Sequence[Problem]]:
+    """The spec, its jobs, and how its launch.script would change them."""
+    # These load jsonschema, which only --spec needs.
+    from matrix.api import check_script, solve
+    from matrix.plan.spec.load import load_spec
+
+    loaded = load_spec(spec) if isinstance(spec, str | os.PathLike) else spec
+    solution = solve(loaded)
+    return loaded, solution.jobs, check_script(solution)
+
+
+def _find_node(name: str, spec: Spec | None) -> NodeType:
+    groups = spec.node_types if spec else ()
+    own = next((group.node for group in groups if fold(group.name) == fold(name)), None)
+    return own or find_node_type(name)
+
+
+def _rule_names(names: Iterable[str]) -> frozenset[str]:
+    given = frozenset([names] if isinstance(names, str) else names)
+    for name in sorted(given.difference(NAMES)):
+        message = f"there is no rule {quoted(name)}"
+        raise input_error(message, hint=choose_from(name, sorted(NAMES)), rule="usage")
+    return given
+
+
+def _report(
+    matrices: list[Matrix], inputs: Inputs, ignored: Collection[str]
+) -> tuple[Report, list[Problem]]:
+    """The report, and the problems in it that can be fixed."""
+    failures = tuple(dict.fromkeys(each for some in inputs.failures.values() for each in some))
+    problems: list[Problem] = []
+    fixable: dict[tuple[str, int], Problem] = {}
+    for matrix in matrices:
+        found = inputs.wanted(matrix, check_matrix(matrix, ignored))
+        problems += found
+        for problem in safe_to_fix(matrix, found):  # two files may include the same third
+            fixable.setdefault((problem.edits[0].file, problem.edits[0].start), problem)
+    problems += inputs.skipped if "unchecked" not in ignored else ()
+    jobs = [job for matrix in matrices for job in matrix.jobs if inputs.is_given(job.document)]
+    if not jobs and "no-training-job" not in ignored:
+        problems += [no_job_in(directory) for directory in inputs.directories]
+    report = Report(
+        jobs=tuple(job.solved or job for job in jobs),
+        problems=(*failures, *dict.fromkeys(inputs.summarised(problems))),
+        assumptions=tuple(
+            f"{name}: {line}"
+            for name, group in group_by(matrices, inputs.given_as).items()
+            for line in assumptions(group)
+        ),
+        files=tuple(job.document.source.name for job in jobs),
+        unreadable=failures,
+        fixable=len(fixable),
+        unchecked=_unchecked(jobs, problems),
+        passed_over=dict(inputs.passed_over),
+    )
+    return report, list(fixable.values())
+
+
+def _unchecked(jobs: list[InferredJob], problems: list[Problem]) -> dict[str, int]:
+    """A batch that is wrong has been checked."""
+    wrong = {p.job for p in problems if p.severity == "error" and p.topics & BATCH}
+    return {
+        "batch": sum(not job.split and job.name not in wrong for job in jobs),
+        "rate": sum(not job.lr and job.lr_quantity not in job.invalid for job in jobs),
+    }

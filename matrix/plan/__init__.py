@@ -1,0 +1,1 @@
+"""Planning: from a spec to solved jobs, informed by estimates and measurements."""

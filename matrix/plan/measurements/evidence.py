@@ -1,0 +1,285 @@
+"""What recorded runs imply for a job: whether it fits, its memory and its step time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import exp, log, log2
+
+from matrix.core.estimates import Memory, Speed
+from matrix.core.layout import CHOICES, LAYOUT_KEYS
+from matrix.core.setup import Setup
+from matrix.plan.estimate.memory import MARGIN, estimate_memory
+from matrix.plan.estimate.speed import estimate_speed, speed_at, step_seconds
+from matrix.plan.measurements.key import SetupKey
+
+SPEED_FIGURES = ("step_s", "spread")
+MEMORY_FIGURES = ("allocated_gib", "reserved_gib", "total_gib")
+FIGURES = (*SPEED_FIGURES, *MEMORY_FIGURES)
+
+# Of the GPU's memory. A measured peak needs less margin than an estimate: only its samples vary.
+_TIGHT_ABOVE = 0.95
+# For each doubling between two jobs. It holds three in four pairs of published runs, as an
+# estimate's own error holds three runs in four; a test checks it.
+_ERROR_PER_DOUBLING = 0.03
+# Assumed: a change of layout brings in costs that the run never showed, like this many doublings.
+_LAYOUT_DISTANCE = 3
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    """One recorded log. A run from a file of version 1 has only its step time."""
+
+    date: str | None = None
+    status: str | None = None  # completed, failed, diverged or unfinished
+    cause: str | None = None  # the kind of its first failure
+    step_s: float | None = None
+    loss: float | None = None
+    steps: int | None = None
+    lr: float | None = None
+    sweep: str | None = None
+    log: str | None = None  # a checksum, by which a log that is recorded again is known
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether its figures are those of a working job."""
+        return self.status not in ("failed", "diverged")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
+    """An entry of the measurements file: a setup's runs, and the figures of the last sound one."""
+
+    job: str  # its name at the time
+    key: SetupKey
+    out_of_memory: bool = False
+    step_s: float | None = None
+    spread: float | None = None  # half of the steps lay within this fraction of step_s
+    allocated_gib: float | None = None
+    reserved_gib: float | None = None
+    total_gib: float | None = None
+    runs: tuple[Run, ...] = ()  # oldest first
+    logs: tuple[str, ...] = ()  # the checksums that version 1 kept in place of runs
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {name: value for name in FIGURES if (value := getattr(self, name))}
+
+    @property
+    def checksums(self) -> set[str | None]:
+        return {*self.logs, *(run.log for run in self.runs)}
+
+    @property
+    def history(self) -> tuple[Run, ...]:
+        if self.runs or not self.step_s:
+            return self.runs
+        return (Run(step_s=self.step_s, log=self.logs[-1] if self.logs else None),)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    records: tuple[Record, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.records)
+
+    def ran_out(self, setup: Setup) -> Record | None:
+        """The run that shows that this job would run out of memory too."""
+        return self._failure(SetupKey.of(setup), setup) if self.records else None
+
+    def ran(self, setup: Setup) -> bool:
+        """Whether a run shows that this job fits, whatever an estimate says."""
+        return bool(self.records) and self._fitted(SetupKey.of(setup))
+
+    def doubts(self, setup: Setup) -> bool:
+        """Whether another layout ran out, and this one is not clearly smaller nor known to run."""
+        job = SetupKey.of(setup)
+        failures = (record.key for record in self._same_workload(job) if record.out_of_memory)
+        close = any(run.layout != job.layout and _frees_little(setup, run) for run in failures)
+        return close and not self._fitted(job)
+
+    def memory(self, setup: Setup, estimate: Memory) -> Memory:
+        """The estimate, overruled wherever a run knows better."""
+        if not self.records:
+            return estimate
+        job = SetupKey.of(setup)
+        memory = self._overruled(job, setup, estimate)
+        # The largest micro batch that neither the estimate nor a run speaks against.
+        largest = memory.max_micro_batch
+        for size in sorted({record.key.micro_batch for record in self._same_workload(job)}):
+            resized = replace(job, micro_batch=size)
+            if self._failure(resized, setup):
+                largest = min(largest, size - 1)
+                break
+            if self._fitted(resized):
+                largest = max(largest, size)
+        largest -= largest % setup.trainer.micro_batch_multiple
+        return replace(memory, max_micro_batch=largest)
+
+    def speed(self, setup: Setup, steps: int | None, price_per_gpu_hour: float | None) -> Speed:
+        """Measured if this job ran, calibrated if a comparable one did, else estimated."""
+        estimate = estimate_speed(setup, steps, price_per_gpu_hour)
+        if not self.records:
+            return estimate
+        job = SetupKey.of(setup)
+        # The latest run of each comparable job.
+        timed = {
+            r.key: r for r in self._same_workload(job) if r.step_s and r.key.links == job.links
+        }
+        if (own := timed.get(job)) and own.step_s:
+            return speed_at(setup, own.step_s, steps, price_per_gpu_hour, error=own.spread or 0.0)
+        if not timed:
+            return estimate
+        step_s, error = _calibrated(job, setup, estimate, timed)
+        return speed_at(setup, step_s, steps, price_per_gpu_hour, error=error, basis="calibrated")
+
+    def history(self, job: SetupKey) -> list[Run]:
+        """The runs of this very setup that did not run out of memory, oldest first."""
+        records = (r for r in self._same_workload(job) if r.key == job and not r.out_of_memory)
+        return [run for record in records for run in record.history]
+
+    def _failure(self, job: SetupKey, setup: Setup | None = None) -> Record | None:
+        """With a `setup` to estimate, that may also be a sharded run on fewer nodes."""
+        ran_out = (record for record in self._same_workload(job) if record.out_of_memory)
+        failures = [record for record in ran_out if _repeats_failure(job, record.key, setup)]
+        # What happened on this many nodes outranks an inference from another number.
+        if failures and any(record.key.nodes == job.nodes for record in self._successes(job)):
+            failures = [record for record in failures if record.key.nodes == job.nodes]
+        return min(failures, key=lambda record: record.key.micro_batch, default=None)
+
+    def _fitted(self, job: SetupKey) -> bool:
+        return bool(self._successes(job)) and not self._failure(job)
+
+    def _successes(self, job: SetupKey) -> list[Record]:
+        return [r for r in self._same_workload(job) if r.figures and _repeats_success(job, r.key)]
+
+    def _overruled(self, job: SetupKey, setup: Setup, estimate: Memory) -> Memory:
+        if self._failure(job, setup):
+            return _out_of_memory(estimate)
+        if not self._fitted(job):
+            return estimate
+        # Its own run first. A sibling whose GPUs hold just the same is the next best estimate.
+        for record in sorted(self._successes(job), key=lambda record: record.key != job):
+            if _repeats_success(record.key, job) and (memory := _measured_memory(estimate, record)):
+                return memory if record.key == job else replace(memory, basis=estimate.basis)
+        return replace(estimate, verdict="tight") if estimate.verdict == "oom" else estimate
+
+    def _same_workload(self, job: SetupKey) -> Sequence[Record]:
+        return self._by_workload.get(job.workload, ())
+
+    @cached_property
+    def _by_workload(self) -> dict[tuple[object, ...], list[Record]]:
+        groups: dict[tuple[object, ...], list[Record]] = {}
+        for record in self.records:
+            groups.setdefault(record.key.workload, []).append(record)
+        return groups
+
+
+def _repeats_failure(job: SetupKey, failed: SetupKey, setup: Setup | None) -> bool:
+    """Fewer gradient steps may save a little, but not enough to risk the same failure on."""
+    if _needs_as_much(job, failed):
+        return True
+    if not (setup and setup.can_estimate and job.nodes > failed.nodes):
+        return False
+    # Nor do smaller shards, unless they free as much as the estimate may be wrong by.
+    alike = _needs_as_much(replace(job, nodes=failed.nodes), failed)
+    return alike and _frees_little(replace(failed, nodes=job.nodes).to_setup(setup), failed)
+
+
+def _frees_little(setup: Setup, failed: SetupKey) -> bool:
+    """Whether the estimate is within the margin of the failed run's, or above it."""
+    before, after = estimate_memory(failed.to_setup(setup)), estimate_memory(setup)
+    return before.total_gib - after.total_gib < MARGIN * before.capacity_gib
+
+
+def _repeats_success(job: SetupKey, fitted: SetupKey) -> bool:
+    return _needs_as_much(fitted, job) and _live_micro_batches(fitted) >= _live_micro_batches(job)
+
+
+def _needs_as_much(job: SetupKey, other: SetupKey) -> bool:
+    """Whether each GPU of `job` holds at least what one of `other` does."""
+    if any(job.value(key) != other.value(key) for key in LAYOUT_KEYS if key != "recompute"):
+        return False
+    saving = CHOICES["recompute"].index
+    # Shards shrink as replicas are added. Without them only a lone replica differs, which needs no
+    # buffers to exchange gradients.
+    sharded = job.training.sharding.startswith("zero")
+    replicas_as_costly = job.dp <= other.dp if sharded else job.dp > 1 or other.dp == 1
+    return (
+        job.micro_batch >= other.micro_batch
+        and saving(job.training.recompute) <= saving(other.training.recompute)
+        and replicas_as_costly
+    )
+
+
+def _live_micro_batches(job: SetupKey) -> int:
+    """Those that leave something in memory at once: gradients, or a pipeline's stages."""
+    rounds = 2 if job.training.vpp > 1 else 1  # interleaving starts a second before the first ends
+    return min(job.gradient_steps, max(rounds * job.training.pp, 2))
+
+
+def _out_of_memory(estimate: Memory) -> Memory:
+    """A job that ran out needs the whole GPU at least; what the estimate missed is named so."""
+    missed_gib = estimate.capacity_gib - estimate.total_gib
+    if missed_gib > 0:
+        parts = {**estimate.parts, "unexplained": missed_gib}
+        estimate = replace(estimate, total_gib=estimate.capacity_gib, parts=parts)
+    return replace(estimate, verdict="oom", basis="measured")
+
+
+def _measured_memory(estimate: Memory, record: Record) -> Memory | None:
+    """A run's own figures. The estimate supplies those that its log did not print."""
+    context_gib = estimate.total_gib - estimate.reserved_gib
+    cache_factor = estimate.reserved_gib / estimate.allocated_gib
+    capacity_gib = estimate.capacity_gib
+    if record.reserved_gib:
+        reserved_gib = record.reserved_gib
+    elif record.total_gib:
+        reserved_gib = max(record.total_gib - context_gib, record.allocated_gib or 0)
+    elif record.allocated_gib:
+        room_gib = max(capacity_gib - context_gib, record.allocated_gib)
+        reserved_gib = min(record.allocated_gib * cache_factor, room_gib)
+    else:
+        return None
+    total_gib = record.total_gib or max(min(reserved_gib + context_gib, capacity_gib), reserved_gib)
+    # An estimate that proved low promises too large a micro batch by as much.
+    largest = int(estimate.max_micro_batch * min(estimate.total_gib / total_gib, 1))
+    return replace(
+        estimate,
+        max_micro_batch=largest,
+        verdict="tight" if total_gib > _TIGHT_ABOVE * capacity_gib else "fits",
+        total_gib=total_gib,
+        reserved_gib=reserved_gib,
+        allocated_gib=record.allocated_gib or reserved_gib / cache_factor,
+        parts={name: gib * total_gib / estimate.total_gib for name, gib in estimate.parts.items()},
+        basis="measured",
+    )
+
+
+def _calibrated(
+    job: SetupKey, setup: Setup, estimate: Speed, timed: Mapping[SetupKey, Record]
+) -> tuple[float, float]:
+    """The step time and its error: comparable runs, carried over by the estimate."""
+    distances = {other: _distance(job, other) for other in timed}
+    # The nearest run and, when the job lies between two node counts, the nearest beyond it.
+    first, *rest = sorted(distances, key=distances.__getitem__)
+    beyond = [other for other in rest if (other.nodes - job.nodes) * (first.nodes - job.nodes) < 0]
+    nearest = [first, *beyond[:1]]
+    # Each run's measured over predicted time, averaged geometrically by inverse distance.
+    log_ratio = sum(
+        log((timed[other].step_s or 0) / step_seconds(other.to_setup(setup))) / distances[other]
+        for other in nearest
+    ) / sum(1 / distances[other] for other in nearest)
+    error = (timed[first].spread or 0.0) + min(calibration_error(job, first), estimate.error)
+    return estimate.step_s * exp(log_ratio), error
+
+
+def calibration_error(job: SetupKey, measured: SetupKey) -> float:
+    return _ERROR_PER_DOUBLING * max(_distance(job, measured), 1)
+
+
+def _distance(job: SetupKey, other: SetupKey) -> float:
+    """In doublings. Above 0 for any two jobs that differ."""
+    sizes = ("nodes", "micro_batch", "global_batch")
+    doublings = sum(abs(log2(job.value(key) / other.value(key))) for key in sizes)
+    changes = sum(job.value(key) != other.value(key) for key in LAYOUT_KEYS)
+    return doublings + _LAYOUT_DISTANCE * changes

@@ -1,0 +1,192 @@
+"""The measurements file beside a spec. People edit and merge it, so each fault gets its place."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from matrix.core.layout import CHOICES, LAYOUT_KEYS, SIZE_KEYS
+from matrix.plan.measurements.evidence import MEMORY_FIGURES, SPEED_FIGURES, Evidence, Record, Run
+from matrix.plan.measurements.key import TRAINED, SetupKey
+from matrix.plan.spec.fields import Field, read_fields
+from matrix.plan.spec.schema import check_schema, load_schema
+from matrix.text.limits import MAX_YAML_VALUES
+from matrix.text.problem import InputError, Location, input_error
+from matrix.text.source import Source, read_source
+from matrix.text.wording import quoted
+from matrix.text.yaml import parse_documents
+
+SUFFIX = ".measurements.yaml"
+VERSION = 2
+_READABLE = ("1", "2")  # 2 only added each entry's runs
+# An entry shows its key as one line for each of these.
+GROUPS = {
+    "trained": TRAINED,
+    "hardware": ("node_type", "nodes", "gpus_per_node", "gpu", "memory_mib", "links"),
+    "split": ("micro_batch", "gradient_steps", *LAYOUT_KEYS),
+}
+
+_TEXTS = ("date", "sweep", "log")  # of a run; they may look like numbers
+_RULE = "measurements"
+_CURE = "fix or delete the entry, or restore the file from git"
+_EMPTY = f"""\
+# What this spec's jobs measured. `jobmatrix diagnose --record` writes it; render and plan read it.
+# Commit it. To forget a run, such as one that ran out of memory on a shared GPU, delete its entry.
+version: {VERSION}
+measurements:
+"""
+
+
+def measurements_path(spec_path: Path) -> Path:
+    return spec_path.with_name(spec_path.stem + SUFFIX)
+
+
+def read_measurements(spec_path: Path) -> Source:
+    """The file beside a spec, or an empty one. Raises InputError."""
+    path = measurements_path(spec_path)
+    return read_source(path) if os.path.lexists(path) else Source(str(path), "")
+
+
+def load_evidence(spec_path: Path | None) -> Evidence:
+    """What is recorded beside a spec. Raises InputError."""
+    return Evidence(read_records(read_measurements(spec_path))) if spec_path else Evidence()
+
+
+@cache
+def schema() -> dict[str, Any]:
+    """The shipped schema, narrowed to today's axes and choices."""
+    whole = load_schema("measurements")
+    definitions = whole["$defs"]
+    for group, keys in GROUPS.items():
+        part = definitions["entry"]["properties"][group]
+        part["additionalProperties"] = False
+        for key in keys:
+            known = part["properties"].setdefault(key, {"description": key})
+            known |= {"enum": list(CHOICES[key])} if key in CHOICES else {}
+            known |= definitions["count"] if key in SIZE_KEYS else {}
+    return whole
+
+
+def read_records(source: Source) -> tuple[Record, ...]:
+    """Raises InputError."""
+    documents = parse_documents(source)
+    if not documents:
+        return ()
+    if len(documents) > 1:
+        place = documents[1].location
+        raise input_error("a second YAML document starts here", place, hint=_CURE, rule=_RULE)
+    root = read_fields(documents[0], "the file", MAX_YAML_VALUES)
+    # A later version may hold anything, so its number is the only thing to complain of.
+    if (version := root["version"]) and version.spelling not in _READABLE:
+        message = f"this jobmatrix reads versions 1 and {VERSION}, not {quoted(version.spelling)}"
+        raise input_error(message, version.location, hint="upgrade jobmatrix", rule=_RULE)
+    check_schema(root, schema())
+    records = [_record(entry) for entry in root["measurements"].elements if not entry.malformed]
+    if problems := root.problems_in_order():
+        raise InputError(*(replace(p, rule=_RULE, hint=p.hint or _CURE) for p in problems))
+    return tuple(filter(None, records))
+
+
+def _record(entry: Field) -> Record | None:
+    values = {key: field for group in GROUPS for key, field in entry[group].members.items()}
+    try:
+        key = SetupKey.parse({name: f.spelling or "" for name, f in values.items()})
+    except ValueError as error:
+        entry.error(f"this entry cannot be used: {error}")
+        return None
+    out_of_memory, runs = bool(entry["out_of_memory"].data), entry["runs"].elements
+    if out_of_memory == bool(entry["measured"]) and (out_of_memory or not runs):
+        entry.error("an entry has either measured figures or out_of_memory: true, or only runs")
+    return Record(
+        job=entry["job"].spelling or "",
+        key=key,
+        out_of_memory=out_of_memory,
+        runs=tuple(Run(**run.data | {key: run[key].spelling for key in _TEXTS}) for run in runs),
+        logs=entry["logs"].texts(),
+        **{name: float(figure.data) for name, figure in entry["measured"].members.items()},
+    )
+
+
+def with_run(records: Sequence[Record], run: Record) -> tuple[Record, ...]:
+    """The records after one more run. Each keeps its place, and a known log changes nothing."""
+    # A merge of two branches may leave an entry twice. The later one is the one that counts.
+    for index, old in reversed(list(enumerate(records))):
+        if (old.key, old.out_of_memory) == (run.key, run.out_of_memory):
+            return (*records[:index], _updated(old, run), *records[index + 1 :])
+    return (*records, run)
+
+
+def _updated(old: Record, run: Record) -> Record:
+    if run.checksums <= old.checksums:
+        return old
+    kept = {
+        name: getattr(old, name)
+        for figures in (SPEED_FIGURES, MEMORY_FIGURES)
+        if not any(getattr(run, name) for name in figures)
+        for name in figures
+    }
+    return replace(run, runs=(*old.history, *run.runs), logs=old.logs, **kept)
+
+
+def updated_text(source: Source, before: Sequence[Record], after: Sequence[Record]) -> str:
+    """`source` holds `before`, and `after` has those entries in their order, then new ones.
+
+    Comments, and the entries that did not change, stay as people left them.
+    """
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    try:
+        document = yaml.load(source.text.replace("\r\n", "\n")) or yaml.load(_EMPTY)
+    except YAMLError as error:
+        message = f"cannot update the file: {getattr(error, 'problem', None) or error}"
+        raise input_error(message, Location(source.name), rule=_RULE) from None
+    entries = document["measurements"] = document["measurements"] or []
+    document["version"] = VERSION
+    for entry, old, new in zip(entries, before, after, strict=False):
+        if new != old:
+            _update(entry, new)
+    entries.extend(_entry(record) for record in after[len(before) :])
+    output = io.StringIO()
+    yaml.dump(document, output)
+    return output.getvalue().replace("\n", "\r\n" if "\r\n" in source.text else "\n")
+
+
+def _entry(record: Record) -> dict[str, Any]:
+    values = record.key.values()
+    groups = {
+        group: _one_line({key: values[key] for key in keys if key in values})
+        for group, keys in GROUPS.items()
+    }
+    return _update({"job": record.job, **groups}, record)
+
+
+def _update(entry: dict[str, Any], record: Record) -> dict[str, Any]:
+    entry["job"] = record.job
+    if record.out_of_memory:
+        entry["out_of_memory"] = True
+    elif record.figures:
+        entry["measured"] = _one_line(record.figures)
+    if record.runs:
+        runs = entry["runs"] = entry.get("runs") or []
+        runs += [_one_line(asdict(run)) for run in record.runs[len(runs) :]]
+    return entry
+
+
+def _one_line(values: Mapping[str, Any]) -> Any:
+    from ruamel.yaml.comments import CommentedMap
+    from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+    line = CommentedMap((key, value) for key, value in values.items() if value is not None)
+    # Quoted, as a checksum may look like a number to one YAML reader and not to another.
+    for key in line.keys() & _TEXTS:
+        line[key] = DoubleQuotedScalarString(line[key])
+    line.fa.set_flow_style()
+    return line

@@ -1,0 +1,104 @@
+"""Freeze what the solver chose: the entries of `pinned`, and splicing them into a spec's text."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+
+from matrix.core.job import Job
+from matrix.core.point import BATCH_AND_RATE, variable_name
+from matrix.plan.solver.request import Request
+from matrix.plan.solver.solution import Solution
+from matrix.text import yaml
+from matrix.text.numbers import as_words
+from matrix.text.problem import input_error
+from matrix.text.source import Source
+
+_HEADING = (
+    "# Chosen by jobmatrix and frozen with `plan --pin`. Delete an entry to have it chosen again."
+)
+
+
+def new_pins(solution: Solution) -> list[dict[str, object]]:
+    """One for each job that still leaves something open. Rates and variables share one."""
+    pins = {}
+    for job in solution:
+        request = solution.requests[job.name]
+        if chosen := _chosen(job, request):
+            pin = {
+                key: request.facts[key] for key in ("phase", "node_type", "nodes", "global_batch")
+            }
+            point = {
+                key: str(request.facts[key])
+                for key in request.point
+                if key not in BATCH_AND_RATE and not variable_name(key)
+            }
+            pins[(*pin.values(), *point.items())] = (
+                pin | ({"sweep": point} if point else {}) | chosen
+            )
+    return list(pins.values())
+
+
+def _chosen(job: Job, request: Request) -> dict[str, object]:
+    chosen = {key: getattr(job.training, key) for key in request.auto}
+    if not request.micro_batch:
+        chosen["micro_batch"] = job.micro_batch
+    if job.time_limit_min and not request.time_limit_min:
+        chosen["time_limit"] = as_words(job.time_limit_min)
+    return chosen
+
+
+def add_pins(source: Source, pins: Sequence[Mapping[str, object]]) -> str:
+    """Every other byte of the spec survives."""
+    root = yaml.parse_documents(source)[0]
+    assert isinstance(root, yaml.Mapping)  # the spec has loaded
+    text = source.text
+    pairs = (pair for pair in root.pairs if getattr(pair[0], "text", "") == "pinned")
+    key, pinned = next(pairs, (None, None))
+    entries = [_one_line(pin) for pin in pins]
+    if text[root.start] != "{":
+        indent = " " * (root.items[0].column - 1)
+        lines = [f"{indent}  - {entry}" for entry in entries]
+        if not (key and pinned):
+            # A block scalar may keep the blank lines after it.
+            gap = [] if getattr(_last_value(root), "style", "") in ("|", ">") else [""]
+            return _insert(text, root.end, [*gap, indent + _HEADING, f"{indent}pinned:", *lines])
+        if text[pinned.start : pinned.end] in ("", "[]"):
+            text = text[: pinned.start].rstrip(" ") + text[pinned.end :]
+            return _insert(text, _next_line(text, key.end), lines)
+    if isinstance(pinned, yaml.Sequence) and text[pinned.start] == "-":
+        lines = [f"{' ' * (pinned.column - 1)}- {entry}" for entry in entries]
+        return _insert(text, _next_line(text, _last_value(pinned).end), lines)
+    hint = "write it in block style, with one key or one `-` entry a line"
+    raise input_error(
+        "--pin cannot add to this", (pinned or root).location, hint=hint, rule="usage"
+    )
+
+
+def _next_line(text: str, offset: int) -> int:
+    line_end = re.compile(r"\r\n?|\n").search(text, offset)
+    return line_end.end() if line_end else len(text)
+
+
+def _last_value(node: yaml.Node) -> yaml.Node:
+    """A block ends where the next key starts, past any comment that belongs to that key."""
+    while isinstance(node, yaml.Sequence | yaml.Mapping):
+        if node.source.text[node.start] in "[{" or not node.items:
+            break
+        node = node.items[-1]
+    return node
+
+
+def _insert(text: str, offset: int, lines: Sequence[str]) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    before = text[:offset] if text[:offset].endswith(("\n", "\r")) else text[:offset] + newline
+    return before + "".join(line + newline for line in lines) + text[offset:]
+
+
+def _one_line(pin: Mapping[str, object]) -> str:
+    from ruamel.yaml import YAML  # slow to import, and only --pin needs it
+
+    writer, line = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style, writer.width = True, 2**20
+    writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump(dict(pin), line)
+    return line.getvalue().strip()

@@ -1,0 +1,134 @@
+"""Megatron's own schedules of the batch and the rate, where a command gives them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from math import gcd
+
+from matrix.core.batch import Schedule, parse_schedule
+from matrix.core.job import Job
+from matrix.plan.solver.request import Request
+from matrix.plan.spec.options import Option, read_options
+from matrix.plan.spec.types import Phase, Spec
+from matrix.text.numbers import multiples_around
+from matrix.text.problem import Problem, Severity
+from matrix.text.wording import listing
+
+
+def steps_to_reach(samples: int, schedule: Schedule) -> int:
+    steps = seen = 0
+    ends = [*(start for start, _ in schedule[1:]), samples]
+    for (_, batch), end in zip(schedule, ends, strict=True):
+        more = max(0, -(-(min(end, samples) - seen) // batch))
+        steps, seen = steps + more, seen + more * batch
+    return steps
+
+
+def scheduled_steps(spec: Spec, request: Request, job: Job) -> int | None:
+    """The steps that the job really takes, which its command may settle."""
+    phase = request.phase
+    variables = {**spec.variables, **request.group.variables, **phase.variables}
+    schedule_option, samples_option = _options(spec, variables)
+    try:
+        schedule = schedule_option and parse_schedule(schedule_option.value, job.seq_len or 1)
+    except ValueError:
+        return job.steps  # check_schedule says so
+    if samples_option:
+        samples = int(samples_option.value)
+        last = steps_to_reach(samples, schedule) if schedule else samples // job.global_batch
+    elif schedule and phase.tokens and job.seq_len:
+        last = steps_to_reach(job.samples_before - (-phase.tokens // job.seq_len), schedule)
+    else:
+        return job.steps
+    return last - job.first_step
+
+
+def check_schedule(spec: Spec, phase: Phase, job: Job) -> Iterator[Problem]:
+    schedule, samples = _options(spec, job.variables)
+    if schedule:
+        for message, hint in _schedule_faults(schedule.value, job):
+            message = f"the command has {schedule}, but {message}"
+            yield Problem("batch-schedule", "error", message, hint=hint, key="launch")
+    for message, hint in _rate_faults(_typed(spec, job.variables), job):
+        yield Problem("lr-schedule", "warning", message, hint=hint, key="launch")
+    if schedule and not samples and "--train-samples" not in _typed(spec, job.variables):
+        message = "with a batch schedule, Megatron sizes its data and its decay by --train-samples"
+        total = phase.tokens and job.seq_len and job.samples_before - (-phase.tokens // job.seq_len)
+        hint = f"add --train-samples {total or 'N'}, or the rate decays long before the end"
+        yield Problem("batch-schedule", "warning", message, hint=hint, key="launch")
+    if not samples:
+        return
+    steps, asked = job.steps or 0, phase.steps
+    if phase.tokens and job.seq_len:
+        # Counting from the run's start, and to within the last step, which Megatron drops.
+        wanted = job.samples_before + phase.tokens / job.seq_len
+        asked = steps if abs(int(samples.value) - wanted) < job.global_batch else -1
+    if steps < 1 or asked not in (None, steps):
+        message = f"the command has {samples}, which ends this phase at step {job.last_step or 0:,}"
+        hint = f"the spec asks for {phase.tokens or phase.steps or 0:,} "
+        hint += f"{'tokens' if phase.tokens else 'steps'}; delete one of the two"
+        severity: Severity = "error" if steps < 1 else "warning"
+        yield Problem("batch-schedule", severity, message, hint=hint, key="launch")
+
+
+def _schedule_faults(text: str, job: Job) -> Iterator[tuple[str, str]]:
+    try:
+        batches = [batch for _, batch in parse_schedule(text, job.seq_len or 1)]
+    except ValueError as fault:
+        yield str(fault), ""
+        return
+    if batches[-1] != job.global_batch:
+        message = f"it ends at a batch of {batches[-1]:,}, not at {job.global_batch:,}"
+        yield message, "the spec's global batch is the one after the ramp"
+    # An interleaved pipeline takes its micro batches in groups of pp.
+    group = job.pp if job.training.vpp > 1 else 1
+    unit = job.micro_batch * job.dp * group
+    if misfit := next((batch for batch in batches if batch % unit), None):
+        factors = f"micro batch {job.micro_batch} x dp {job.dp}" + f" x pp {group}" * (group > 1)
+        largest, remainder = divmod(gcd(*batches), job.dp * group)
+        hint = f"use {listing(multiples_around(misfit, unit))}"
+        if not remainder:
+            hint = f"set micro_batch to {gcd(largest, job.micro_batch)}, or {hint}"
+        yield f"{factors} = {unit:,} does not divide {misfit:,}", hint
+
+
+def _rate_faults(typed: Mapping[str, Option], job: Job) -> Iterator[tuple[str, str]]:
+    def number(flag: str) -> float | None:
+        with suppress(KeyError, ValueError):
+            return float(typed[flag].value)
+        return None
+
+    if job.lr and (lowest := number("--min-lr")) and lowest > float(job.lr.value):
+        yield f"Megatron refuses {typed['--min-lr']} above the rate of {job.lr}", "lower it"
+    decay = number("--lr-decay-iters")
+    if job.last_step and (number("--lr-warmup-iters") or 0) >= (decay or job.last_step):
+        message = f"Megatron refuses {typed['--lr-warmup-iters']}, which outlasts the decay"
+        yield message, "shorten it, or give --lr-warmup-fraction"
+    if "--finetune" in typed and (job.restarts or job.continues):
+        yield "with --finetune, each checkpoint loads as step 0", "use --pretrained-checkpoint"
+    style = typed.get("--lr-decay-style")
+    if not job.continues or (style and style.value == "constant"):
+        return
+    # Its schedule counts from the run's start, in steps of this phase's batch.
+    start = job.first_sample // job.global_batch
+    if decay and decay <= start:
+        message = f"{typed['--lr-decay-iters']} ends the decay before this phase's step {start:,}"
+        yield f"{message}, so it trains at the lowest rate", "count it from the start of the run"
+    elif not decay and (fraction := typed.get("--lr-warmup-fraction")):
+        message = f"with {fraction} the decay spans the whole run, so this phase starts far below"
+        yield f"{message} its rate of {job.lr}", "give --lr-warmup-iters instead"
+
+
+def _typed(spec: Spec, variables: Mapping[str, str]) -> dict[str, Option]:
+    is_megatron = spec.trainer.runtime.startswith("megatron")
+    return read_options(spec.launch.words, variables) if is_megatron else {}
+
+
+def _options(spec: Spec, variables: Mapping[str, str]) -> tuple[Option | None, Option | None]:
+    """The batch schedule and the count of samples, where their values are known."""
+    options = _typed(spec, variables)
+    schedule, samples = options.get("--step-batch-size-schedule"), options.get("--train-samples")
+    return (
+        schedule if schedule and "$" not in schedule.value else None,
+        samples if samples and re.fullmatch(r"[0-9]{1,18}", samples.value) else None,
+    )

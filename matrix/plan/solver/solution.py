@@ -1,0 +1,122 @@
+"""A solved matrix, and what its jobs spend: by run, or against a budget."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from matrix.core.job import Job
+from matrix.plan.solver.request import Request
+from matrix.plan.solver.search import Search
+from matrix.plan.spec.types import Spec
+from matrix.text.problem import Problem
+from matrix.text.wording import about
+
+
+@dataclass(frozen=True)
+class Solution:
+    """It can be indexed and iterated as its jobs."""
+
+    spec: Spec
+    jobs: tuple[Job, ...]
+    problems: tuple[Problem, ...]
+    requests: Mapping[str, Request] = field(repr=False)  # by the job's name
+    searches: Mapping[str, Search] = field(default_factory=dict, repr=False)  # the same
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self.jobs)
+
+    def __len__(self) -> int:
+        return len(self.jobs)
+
+    def __getitem__(self, index: int) -> Job:
+        return self.jobs[index]
+
+    @property
+    def gpu_hours(self) -> float | None:
+        """None unless every job has an estimate: a part must not pass for the whole."""
+        total = spend(self.jobs)
+        return total.gpu_hours if total else None
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    jobs: tuple[Job, ...]
+    hours: float  # one job after another
+    gpu_hours: float
+    cost: float | None  # None unless every job has a price
+    error: float  # relative. Jobs err together, so their errors add up rather than cancel
+
+    @property
+    def last(self) -> Job:
+        return self.jobs[-1]
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "hours": round(self.hours, 4),
+            "gpu_hours": round(self.gpu_hours, 2),
+            "cost": self.cost and round(self.cost, 2),
+            "error": round(self.error, 3),
+        }
+
+
+def spend(jobs: Sequence[Job]) -> Spend | None:
+    """None unless every job has an estimate of its hours."""
+    hours = gpu_hours = spread = 0.0
+    costs = []
+    for job in jobs:
+        if not (job.speed and job.speed.hours and job.speed.gpu_hours):
+            return None
+        hours += job.speed.hours
+        gpu_hours += job.speed.gpu_hours
+        spread += job.speed.gpu_hours * job.speed.error
+        if job.speed.cost is not None:
+            costs.append(job.speed.cost)
+    cost = sum(costs) if len(costs) == len(jobs) else None
+    return Spend(tuple(jobs), hours, gpu_hours, cost, spread / gpu_hours) if jobs else None
+
+
+def runs(jobs: Sequence[Job]) -> list[Spend]:
+    """Each chain of phases, from its first job to its last."""
+    chains: dict[str | None, tuple[Job, ...]] = {}
+    for job in jobs:
+        chains[job.name] = (*chains.get(job.needs, ()), job)
+    needed = {job.needs for job in jobs}
+    spends = (spend(chain) for name, chain in chains.items() if name not in needed)
+    return [run for run in spends if run]
+
+
+def complete_runs(jobs: Sequence[Job]) -> list[Spend]:
+    """The runs that have a job in every phase."""
+    phases = {job.phase for job in jobs}
+    return [run for run in runs(jobs) if len(run.jobs) == len(phases)]
+
+
+def cheapest(candidates: Sequence[Spend]) -> Spend | None:
+    """By cost where all have one, else by GPU-hours."""
+    priced = all(run.cost is not None for run in candidates)
+    return min(
+        candidates, key=lambda r: ((r.cost or 0) if priced else r.gpu_hours, r.hours), default=None
+    )
+
+
+def scaling_efficiencies(jobs: Sequence[Job]) -> dict[str, float]:
+    """Each job's speed per GPU, as a share of that on the fewest nodes of its type and phase."""
+    baselines: dict[tuple[str, str, str], float] = {}
+    efficiencies = {}
+    for job in sorted(jobs, key=lambda job: job.nodes):
+        if job.speed:
+            per_gpu = job.speed.samples_per_s / job.gpus
+            baseline = baselines.setdefault((job.node_type, job.phase, job.sweep), per_gpu)
+            efficiencies[job.name] = per_gpu / baseline
+    return efficiencies
+
+
+def check_budget(solution: Solution) -> list[Problem]:
+    budget, total = solution.spec.budget, solution.gpu_hours
+    if not budget or not total or total <= budget:
+        return []
+    largest = max(solution.jobs, key=lambda job: (job.speed and job.speed.gpu_hours) or 0)
+    message = (
+        f"the matrix takes an estimated {about(total, 3)} GPU-hours, over its budget of {budget:,}"
+    )
+    hint = f"raise budget, or exclude some jobs; the most expensive is {largest.name}"
+    return [Problem("budget", "error", message, solution.spec.where.get("budget"), hint=hint)]

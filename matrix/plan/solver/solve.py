@@ -1,0 +1,331 @@
+"""Solve every job of a spec."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+
+from matrix.catalog.huggingface import UNKNOWN_ARCHITECTURE
+from matrix.core.batch import written_rate
+from matrix.core.estimates import Memory
+from matrix.core.job import Job
+from matrix.core.point import shortened
+from matrix.core.setup import Setup
+from matrix.plan.estimate.parameters import active_parameters, count_parameters
+from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.measurements.file import load_evidence
+from matrix.plan.solver.choose import Choice, choose, memory_of
+from matrix.plan.solver.clock import check_time, time_limit_min, with_restarts
+from matrix.plan.solver.request import Request
+from matrix.plan.solver.schedule import check_schedule, scheduled_steps
+from matrix.plan.solver.search import Search, fewest_nodes
+from matrix.plan.solver.solution import Solution, check_budget
+from matrix.plan.solver.space import SearchSpace
+from matrix.plan.solver.sweep import check_checkpoint_dirs, expand
+from matrix.plan.solver.variables import check_variables, node_variables, own_variables
+from matrix.plan.spec.types import Spec
+from matrix.text.numbers import HOUR
+from matrix.text.problem import Location, Problem, has_errors
+from matrix.text.wording import about, count, listing, slug
+
+TRIAL_STEPS = 30  # enough for a median once warm-up is dropped
+LONGEST_NAME = 128  # GitLab's cap on a name inside `needs`; Slurm allows more
+_NOT_FOR_TRIALS = ("time-limit", "reshard")  # rules about whole runs
+_MOST_NAMED_IN_A_WARNING = 4
+_MOST_SAMPLES_IN_A_BATCH = 131_072  # LAMB's largest, in arXiv:1904.00962
+_USUAL_SEQ_LEN = 1024
+_ORPHAN = Problem("skipped", "warning", "left out, since the phase before it is", key="name")
+_NO_FIRST_STEP = Problem(
+    "continues", "error", "the phase that it continues has no solution", key="continues"
+)
+
+JobProblem = tuple[Problem, Request, str | None]  # with the job's name, if it has one
+
+
+def attempt(
+    spec: Spec,
+    evidence: Evidence | None = None,
+    *,
+    skip_infeasible: bool = False,
+    candidates: int | None = None,
+) -> Solution:
+    """As `matrix.solve`, but errors come back as problems, beside the jobs that have a solution."""
+    evidence = load_evidence(spec.path) if evidence is None else evidence
+    solution = _solve_jobs(spec, evidence, skip_infeasible)
+    if candidates:
+        solution = _trials(solution, evidence, candidates)
+    problems = (*check_budget(solution), *check_checkpoint_dirs(solution))
+    return replace(solution, problems=solution.problems + problems)
+
+
+def group_problems(found: Iterable[JobProblem]) -> list[Problem]:
+    """One for each cause, at its place in the spec, naming every job that it hits."""
+    causes: dict[tuple[Problem, Location | None], list[tuple[str, str | None]]] = {}
+    for problem, request, name in found:
+        cause = problem, request.where.get(problem.key)
+        causes.setdefault(cause, []).append((name or request.label, name))
+    problems = []
+    for (problem, place), jobs in causes.items():
+        (label, name), others = jobs[0], [label for label, _ in jobs[1:]]
+        if problem.severity != "error" and len(others) > _MOST_NAMED_IN_A_WARNING:
+            label, others = f"{label} and {len(others):,} more jobs", []
+        also = f"Also: {'; '.join(others)}" if others else ""
+        message, hint = f"{label}: {problem.message}", ". ".join(filter(None, (problem.hint, also)))
+        problems.append(replace(problem, message=message, hint=hint, location=place, job=name))
+    return problems
+
+
+def _solve_jobs(spec: Spec, evidence: Evidence, skip_infeasible: bool) -> Solution:
+    found: list[JobProblem] = []
+    solved: dict[Request, Job] = {}
+    built: dict[Request | None, Job] = {}  # also those of phases that are not selected
+    searches: dict[str, Search] = {}
+    for request, choice in _choices(spec, evidence):
+        parent = request.parent if request.parent and request.parent.phase.selected else None
+        problems, job = list(choice.problems), None
+        if choice.setup:
+            name = _job_name(spec, request, choice.setup, taken=searches)
+            searches[name] = choice.search
+            before = solved.get(parent) if parent else None
+            earlier = built.get(request.parent)
+            job = _build_job(spec, request, choice.setup, choice.memory, evidence, name, earlier)
+            job = built[request] = replace(job, needs=before.name) if before else job
+            if request.phase.continues and request.parent and not (earlier or parent):
+                problems.append(_NO_FIRST_STEP)
+            problems += _check_job(spec, request, job, before)
+        if not request.phase.selected:
+            continue
+        if has_errors(problems):
+            job = None
+        elif skip_infeasible and parent and parent not in solved:
+            problems, job = [_ORPHAN], None
+        if job:
+            solved[request] = job
+        found += [(problem, request, job.name if job else None) for problem in problems]
+    problems = group_problems(found)
+    if skip_infeasible and solved:
+        problems = [_as_skipped(problem) for problem in problems]
+    if not solved and not has_errors(problems):
+        message = "the spec leaves no job to run"
+        problems.append(Problem("no-jobs", "error", message, spec.where.get("exclude")))
+    requests = {job.name: request for request, job in solved.items()}
+    return Solution(spec, tuple(solved.values()), tuple(problems), requests, searches)
+
+
+def _choices(spec: Spec, evidence: Evidence) -> Iterator[tuple[Request, Choice]]:
+    """A sweep over the rate is searched once, and the fewest nodes once for all node counts."""
+    fewest = cache(lambda space: fewest_nodes(space, evidence))
+
+    @cache
+    def choice(space: SearchSpace) -> Choice:
+        return choose(space, evidence, lambda space: fewest(space.on_nodes(1)))
+
+    return ((request, choice(request.space)) for request in expand(spec))
+
+
+def _as_skipped(problem: Problem) -> Problem:
+    if problem.severity != "error":
+        return problem
+    return replace(problem, severity="warning", message=f"skipped {problem.message}")
+
+
+def _job_name(
+    spec: Spec, request: Request, setup: Setup, taken: Container[str], trial: int = 0
+) -> str:
+    """`bert--DGX1_4x8x16x128`, or `bert--DGX1_n4p2`; then the layout and the sweep point.
+
+    It depends only on the jobs of its own node type and count.
+    """
+    is_first = request.phase.name == spec.phases[0].name
+    phase = slug(request.phase.name)
+    phase = f"p{phase}" if phase.isdigit() else phase
+    if is_first and request.nodes == 1 and not trial:
+        size = ""
+    elif request.trainer.naming == "nodes":
+        joint = "" if request.phase.name.isdigit() else "_"
+        size = f"n{request.nodes}" + ("" if is_first else joint + phase)
+    else:
+        factors = [setup.nodes, setup.node.gpus, setup.micro_batch]
+        factors += [setup.gradient_steps] if setup.gradient_steps > 1 else []
+        size = "x".join(map(str, factors))
+    training, usual = setup.training, setup.trainer.training
+    parts = [
+        f"{slug(spec.name)}--{slug(request.group.name)}",
+        size,
+        training.label,
+        training.sharding if training.sharding != usual.sharding else "",
+        f"recompute-{training.recompute}" if training.recompute != usual.recompute else "",
+    ]
+    start, end = "_".join(filter(None, parts)), f"_trial{trial}" if trial else ""
+    name = "_".join(filter(None, (start, request.suffix))) + end
+    while (short := _within_limit(name, start, request)) in taken:
+        name += f"_{phase}"
+    return short
+
+
+def _within_limit(name: str, start: str, request: Request) -> str:
+    """A long sweep point gives way to its checksum. Other long names are the user's to shorten."""
+    if len(name) <= LONGEST_NAME or not request.suffix:
+        return name
+    return start + shortened(name.removeprefix(start), LONGEST_NAME - len(start))
+
+
+def _build_job(
+    spec: Spec,
+    request: Request,
+    setup: Setup,
+    memory: Memory | None,
+    evidence: Evidence,
+    name: str,
+    parent: Job | None = None,
+) -> Job:
+    phase, group, lr, steps = request.phase, request.group, request.lr, request.phase.steps
+    if phase.tokens and phase.seq_len:
+        steps = -(-phase.tokens // (setup.global_batch * phase.seq_len))
+    if scaling := phase.lr_scaling:
+        lr = lr.scaled(setup.global_batch, scaling.base_batch, root=scaling.rule == "sqrt")
+    speed = evidence.speed(setup, steps, group.price_per_gpu_hour) if setup.can_estimate else None
+    continues = phase.continues and parent is not None
+    # Such a trainer counts on when its own script, or our flags for resuming, tell it to.
+    counts_on = spec.trainer.counts_on and (spec.launch.script or spec.slurm.restarts)
+    job = Job.from_setup(
+        setup,
+        name=name,
+        phase=phase.name,
+        lr=lr,
+        seq_len=phase.seq_len,
+        steps=steps,
+        memory=memory,
+        speed=speed,
+        run=request.run,
+        sweep=request.sweep,
+        point={k: v if isinstance(v, int) else str(v) for k, v in request.point.items()},
+        continues=continues,
+        first_step=(parent and (continues or counts_on) and parent.last_step) or 0,
+        samples_before=parent.last_sample if parent and continues else 0,
+        time_limit_min=time_limit_min(request, speed),
+    )
+    if (scheduled := scheduled_steps(spec, request, job)) != steps:
+        job = replace(job, steps=scheduled)
+    if spec.slurm.restarts:
+        job = with_restarts(job, spec.slurm)
+    return replace(job, variables=node_variables(spec, group) | own_variables(job, request))
+
+
+def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> Iterator[Problem]:
+    yield from check_time(request, job)
+    yield from _check_auto(request, job, parent)
+    yield from _check_base_batch(request, job)
+    yield from check_schedule(spec, request.phase, job)
+    yield from _check_model_is_known(request)
+    yield from _check_tokens_per_parameter(request)
+    if job.setup and job.setup.model.heads and not job.seq_len:
+        message = f"no seq_len is given, so the estimates assume {job.setup.seq_len:,}"
+        yield Problem("seq-len", "note", message, key="name")
+    setting = job.trainer.setting("lr_per_replica")
+    if setting and job.lr and written_rate(setting.holds, job.lr, job.dp).rounded > job.lr.rounded:
+        message = f"lr / dp has no finite decimal, so {setting.variable} holds its first 15 digits"
+        yield Problem("rounded-rate", "note", message, key="lr")
+    yield from check_variables(spec, request, job)
+
+
+def _check_base_batch(request: Request, job: Job) -> Iterator[Problem]:
+    """Whether the base of `lr_scaling`, which counts samples, was meant in tokens."""
+    if not (scaling := request.phase.lr_scaling):
+        return
+    base, samples = scaling.base_batch, job.global_batch
+    is_nearer_tokens = (base / samples) ** 2 > (job.seq_len or _USUAL_SEQ_LEN)
+    if is_nearer_tokens and (request.phase.in_tokens or base > _MOST_SAMPLES_IN_A_BATCH):
+        message = (
+            f"base_batch counts samples, so lr is scaled by {samples:,} / {base:,} to {job.lr}"
+        )
+        hint = "if it is in tokens, write base_batch_tokens"
+        yield Problem("lr-scaling", "warning", message, hint=hint, key="lr_scaling")
+
+
+def _check_model_is_known(request: Request) -> Iterator[Problem]:
+    if not request.model and (name := request.facts.get("model")):
+        message = f"the architecture of {name} is not modelled, so there are no estimates"
+        hint = "nor is the layout checked against its shape, which the command must give itself"
+        yield Problem(UNKNOWN_ARCHITECTURE, "warning", message, hint=hint, key="model")
+
+
+def _check_tokens_per_parameter(request: Request) -> Iterator[Problem]:
+    if request.phase.tokens_per_parameter and (model := request.model) and model.experts:
+        active, total = active_parameters(model), count_parameters(model)
+        message = (
+            f"tokens_per_parameter counts the {about(active / 1e9, 3)}B active parameters "
+            f"of {model.name}, not all {about(total / 1e9, 3)}B"
+        )
+        yield Problem("tokens-per-parameter", "note", message, key="tokens_per_parameter")
+
+
+def _check_auto(request: Request, job: Job, parent: Job | None) -> Iterator[Problem]:
+    """What else `auto` has decided, beyond speed and memory."""
+    free = [key for key in request.auto if key in request.trainer.parallelism]
+    if request.phase.weak and (keys := [key for key in free if key in job.training.replica_sizes]):
+        message = "per_gpu_batch counts one replica, so auto decides the global batch too"
+        hint = f"give {listing(keys, 'and')} as numbers, or use global_batch"
+        yield Problem("weak-scaling", "warning", message, hint=hint, key="batch")
+    # Where the catalog knows what a trainer cannot resume across, the targets check just that.
+    if parent and request.parent and not (job.continues and job.trainer.fixed_on_resume):
+        changed = [
+            key
+            for key in ("tp", "pp", "ep", "vpp", "sharding")  # cp divides no weights
+            if key in (*request.auto, *request.parent.auto)
+            and getattr(job.training, key) != getattr(parent.training, key)
+        ]
+        if changed:
+            message = f"auto changes {listing(changed, 'and')} from the phase before"
+            hint = "unless your trainer can reshard its checkpoint, give both phases one layout"
+            yield Problem("reshard", "warning", message, hint=hint, key=changed[0])
+
+
+def _trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
+    """Up to `most` short jobs in place of each, so that the cluster can settle close calls.
+
+    They stand alone, share no checkpoint, and never restart.
+    """
+    spec = replace(solution.spec, slurm=replace(solution.spec.slurm, restarts=0))
+    jobs: list[Job] = []
+    requests: dict[str, Request] = {}
+    searches: dict[str, Search] = {}
+    found: list[JobProblem] = []
+    # The rate has no bearing on speed or memory, so one is enough.
+    distinct = {(r.phase.name, r.space): name for name, r in solution.requests.items()}
+    for whole in distinct.values():
+        request, search = solution.requests[whole], solution.searches[whole]
+        setups = search.shortlist(most)
+        if len(setups) < most:
+            found.append((_too_few(request.space, len(setups)), request, None))
+        # With no estimate to set it, the limit would be that of the whole run, or none.
+        limit_min = None if setups[0].can_estimate else min(request.time_limit_min or HOUR, HOUR)
+        for rank, setup in enumerate(setups, start=1):
+            name = _job_name(spec, request, setup, taken=requests, trial=rank)
+            point = [slug(request.phase.name), request.suffix, f"trial{rank}"]
+            trial = replace(
+                request,
+                phase=replace(request.phase, steps=TRIAL_STEPS, tokens=None),
+                time_limit_min=limit_min,
+                sweep="_".join(filter(None, point)),
+                parent=None,
+            )
+            requests[name], searches[name] = trial, search
+            jobs.append(_build_job(spec, trial, setup, memory_of(setup, evidence), evidence, name))
+    problems = [problem for problem in solution.problems if problem.rule not in _NOT_FOR_TRIALS]
+    problems += [*group_problems(found), *_check_trials_end(spec)]
+    return Solution(spec, tuple(jobs), tuple(problems), requests, searches)
+
+
+def _too_few(space: SearchSpace, found: int) -> Problem:
+    fixed = space.is_bounded and not space.auto
+    message = f"only {count(found, 'candidate')} to try"
+    hint = "the spec or a pin fixes the layout and the micro batch" if fixed else ""
+    return Problem("trial", "note", message, hint=hint, key="name")
+
+
+def _check_trials_end(spec: Spec) -> Iterator[Problem]:
+    trainer = spec.trainer
+    by_flag = spec.launch.command and spec.launch.flags and "steps" in trainer.fact_flags
+    if not (trainer.setting("steps") or by_flag):
+        message = f"{trainer.name} has no setting for steps, so only its time limit ends a trial"
+        yield Problem("trial", "warning", message, hint="its log is still worth recording")

@@ -1,0 +1,122 @@
+"""The layouts and splits that one job may take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from math import lcm
+from typing import Any
+
+from matrix.core.constraints import check_parallelism, micro_batches
+from matrix.core.layout import AXES, Training
+from matrix.core.point import TRAINING_KEYS
+from matrix.core.setup import Setup
+from matrix.text.numbers import divisors
+from matrix.text.problem import Problem
+
+MOST_NODES = 4096
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """All that the choice of a layout and a split depends on, so equal ones are searched once."""
+
+    setup: Setup  # its batch, and the keys in `auto`, are yet to be chosen
+    batch: int  # global; per GPU under weak scaling
+    auto: tuple[str, ...] = ()
+    assumed: frozenset[str] = frozenset()  # what nobody stated; see check_setup
+    weak: bool = False
+    in_tokens: bool = False  # the batch was typed in tokens, so advice must be too
+    micro_batch: int | None = None
+    max_micro_batch: int | None = None
+    gradient_steps: int | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the user has given a figure for the micro batch, which beats any estimate."""
+        return bool(self.micro_batch or self.max_micro_batch)
+
+    def on_nodes(self, nodes: int) -> SearchSpace:
+        return replace(self, setup=replace(self.setup, nodes=nodes))
+
+    def global_batch(self, dp: int) -> int:
+        return self.batch * dp if self.weak else self.batch
+
+    @cached_property
+    def options(self) -> dict[str, Sequence[Any]]:
+        """The values that each key of a layout may take, simplest first."""
+        setup, node, trainer = self.setup, self.setup.node, self.setup.trainer
+        offered: dict[str, Sequence[Any]] = {
+            axis.name: axis.candidates(setup.nodes, node.gpus, node.domain_gpus)
+            for axis in AXES
+            if axis.name in trainer.parallelism
+        }
+        if setup.knows_model and not setup.model.experts:
+            offered["ep"] = ()
+        offered["sharding"] = [s for s in trainer.choices("sharding") if s != "dataparallel"]
+        is_partial = setup.training.recompute_layers
+        offered["recompute"] = ["full"] if is_partial else trainer.choices("recompute")
+        given = {key: [value] for key, value in setup.training.layout_keys().items()}
+        return given | {key: offered[key] for key in self.auto if offered.get(key)}
+
+    @cached_property
+    def simplest(self) -> Training:
+        training = next(self.mixes(self.setup.training, *self.options))
+        # Virtual stages need a pipeline.
+        return replace(training, pp=self.options["pp"][:2][-1]) if training.vpp > 1 else training
+
+    def mixes(self, training: Training, *keys: str, **others: Sequence[Any]) -> Iterator[Training]:
+        """`training` with every combination of these keys' options, and of the values given."""
+        values = {key: self.options[key] for key in keys} | others
+        given = {key: getattr(training, key) for key in TRAINING_KEYS}
+        for mix in product(*values.values()):
+            yield Training(**given | dict(zip(values, mix, strict=True)))
+
+    def problems(self, training: Training) -> list[Problem]:
+        return list(check_parallelism(self.setup.with_layout(training, 1), self.assumed))
+
+    def fault(self, training: Training, errors_only: bool = False) -> Problem | None:
+        """What rules a layout out: an error, or a warning that the user's choices do not force."""
+        for problem in check_parallelism(self.setup.with_layout(training, 1), self.assumed):
+            if problem.severity == "error" or not (errors_only or problem in self._unavoidable):
+                return problem
+        return None
+
+    @cached_property
+    def _unavoidable(self) -> list[Problem]:
+        return self.problems(self.simplest)
+
+    def micro_batches(self, training: Training, gpus: int = 0) -> list[int]:
+        """Those that give the exact global batch and obey the user's figures, ascending."""
+        dp = training.dp(gpus or self.setup.gpus)
+        per_gpu_batch, remainder = divmod(self.global_batch(dp), dp)
+        sizes = [] if remainder else micro_batches(self.setup.trainer, per_gpu_batch, training)
+        if self.gradient_steps:
+            sizes = [size for size in sizes if size * self.gradient_steps == per_gpu_batch]
+        if self.micro_batch:
+            return [size for size in sizes if size == self.micro_batch]
+        return [size for size in sizes if size <= (self.max_micro_batch or size)]
+
+    def candidate(self, training: Training, micro_batch: int) -> Setup:
+        dp = training.dp(self.setup.gpus)
+        steps = self.global_batch(dp) // (dp * micro_batch)
+        return self.setup.with_layout(training, micro_batch, steps)
+
+    def gpu_counts(self, training: Training, unit: int, most_nodes: int = 0) -> Sequence[int]:
+        """The multiples of `unit` that the layout fills and the batch divides on, ascending."""
+        setup, unit = self.setup, lcm(unit, training.fewest_gpus)
+        limits = (most_nodes, setup.trainer.max_nodes, self.weak and MOST_NODES)
+        nodes = min(filter(None, limits), default=None)
+        if self.weak and nodes:
+            divides = self.micro_batches(training, unit)
+            return range(unit, nodes * setup.node.gpus + 1, unit) if divides else ()
+        counts = (dp * training.replica_gpus for dp in divisors(self.batch))
+        return [
+            gpus
+            for gpus in counts
+            if gpus % unit == 0
+            and (not nodes or gpus <= nodes * setup.node.gpus)
+            and self.micro_batches(training, gpus)
+        ]

@@ -1,0 +1,201 @@
+"""The variables that a job receives: its trainer's settings, and the spec's own beside them."""
+
+import re
+from collections.abc import Container, Iterator, Mapping
+from graphlib import TopologicalSorter
+from itertools import groupby
+
+from matrix.catalog.lookup import canonical_name
+from matrix.catalog.models import Model
+from matrix.catalog.trainers import Setting, Trainer, find_trainer
+from matrix.core.batch import FACTORS, RATES, written_rate
+from matrix.core.job import Job
+from matrix.core.point import (
+    BATCH_AND_RATE,
+    LENGTH_KEYS,
+    SWEEP_VARIABLE,
+    TRAINING_KEYS,
+    encode_point,
+    point_variable,
+    variable_name,
+)
+from matrix.core.precision import PRECISIONS, number_format
+from matrix.core.setup import Setup
+from matrix.plan.solver.request import Request
+from matrix.plan.spec.types import Expanded, NodeGroup, Spec
+from matrix.text.numbers import as_slurm, parse_decimal
+from matrix.text.problem import Problem, Severity
+from matrix.text.wording import slug
+
+_OUR_WORDS: Mapping[str, Container[str]] = {"precision": PRECISIONS, "overlap": ("true", "false")}
+_SET_LATER = r"CHECKPOINT_DIR|MASTER_ADDR|MASTER_PORT|SLURM_\w+"
+
+
+def solved_value(job: Job, holds: str) -> str:
+    """What a setting that holds this must say. Empty if the spec leaves it open."""
+    value: object
+    if holds in FACTORS:
+        value = job.split.quantity(holds)
+    elif holds in RATES:
+        value = job.lr and written_rate(holds, job.lr, job.dp)
+    elif holds == "uneven_layout":
+        value = uneven_layout(job.to_setup())
+    elif holds == "steps" and not job.trainer.counts_on:
+        value = job.last_step
+    else:
+        value = getattr(job.training if holds in TRAINING_KEYS else job, holds)
+    return _text(value)
+
+
+def uneven_layout(setup: Setup) -> str:
+    """In Megatron's notation: E is the embedding, t a layer and L the loss. Empty if even."""
+    if setup.has_even_stages:
+        return ""
+    first, *middle, last = (f"t*{layers}" if layers else "" for layers in setup.stage_layers)
+    runs = "".join(f"({stage}|)*{len(list(run))}" for stage, run in groupby(middle))
+    return f"E{first}|{runs}{last}L"
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value or "")
+
+
+def setting_values(job: Job, stated: Container[str] = ()) -> dict[Setting, str]:
+    """What to type for each setting. `stated` names the training keys that the user gave."""
+    values = {}
+    for setting in job.trainer.settings:
+        holds, value = setting.holds, solved_value(job, setting.holds)
+        is_usual = holds in TRAINING_KEYS and value == _text(getattr(job.trainer.training, holds))
+        if value and not (setting.optional and is_usual and holds not in stated):
+            values[setting] = setting.values.get(value, value)
+    return values
+
+
+def same_value(typed: str, solved: str) -> bool:
+    """`0.0003` is `3e-4`, and `bf16` is `mixed-bf16`."""
+    try:
+        return parse_decimal(typed) == parse_decimal(solved)
+    except ValueError:
+        return typed in (solved, number_format(solved))
+
+
+def node_variables(spec: Spec, group: NodeGroup) -> dict[str, str]:
+    """What every job of a node type receives."""
+    facts = {
+        "NODE_TYPE": slug(group.name),
+        "GPU_TYPE": group.node.gpu.name,
+        "GPUS_PER_NODE": str(group.node.gpus),
+        "JOBMATRIX_TRAINER": spec.trainer.name,
+        "JOBMATRIX_SETTINGS": _own_settings(spec.trainer),
+        "JOBMATRIX_PARTITION": group.partition,
+        "JOBMATRIX_ACCOUNT": group.account,
+    }
+    given = {name: value for name, value in facts.items() if value}
+    return {**given, **spec.variables, **group.variables}
+
+
+def _own_settings(trainer: Trainer) -> str:
+    """How `validate` can read a user's own trainer without the spec."""
+    if canonical_name("trainers", trainer.name) and find_trainer(trainer.name) is trainer:
+        return ""
+    return " ".join(f"{setting.holds}={setting.variable}" for setting in trainer.settings)
+
+
+def own_variables(job: Job, request: Request) -> dict[str, str]:
+    """What one job receives on top of its node type's."""
+    values, model = setting_values(job, request.training), request.model
+    solved = {setting.variable: value for setting, value in values.items()}
+    parent_run = request.parent.run if request.parent else ""
+    # The job's script derives the run from the node type and count, unless more tells runs apart.
+    bookkeeping = {
+        "JOBMATRIX_RUN": job.sweep and job.run,
+        "JOBMATRIX_PARENT_RUN": parent_run if parent_run != job.run else "",
+        "JOBMATRIX_TIME": job.time_limit_min and as_slurm(job.time_limit_min),
+        "JOBMATRIX_RESTARTS": job.restarts,
+        "JOBMATRIX_SAVE_S": job.save_s,
+        SWEEP_VARIABLE: encode_point(job.point),
+        **{point_variable(key): text for key, text in unset_values(job, model).items()},
+    }
+    given = {name: str(value) for name, value in bookkeeping.items() if value}
+    return {**solved, **given, **request.phase.variables}
+
+
+def unset_values(job: Job, model: Model | None) -> dict[str, str]:
+    """What the job's sweep point settles that its trainer has no setting for."""
+    keys = ["steps" if key in LENGTH_KEYS else key for key in job.point if not variable_name(key)]
+    values = {"variant": str(job.point["variant"])} if "variant" in keys else {}
+    if model and (values or "model" in keys):
+        values["model"] = model.name
+    for key in keys:
+        if key not in ("variant", "model", *BATCH_AND_RATE) and not job.trainer.setting(key):
+            values[key] = solved_value(job, key)
+    return values
+
+
+def check_variables(spec: Spec, request: Request, job: Job) -> Iterator[Problem]:
+    """The spec's own variables, against the job that receives them."""
+    given = {**spec.variables, **request.group.variables, **request.phase.variables}
+    if not given:
+        return
+    yield from _check_settings(given, job)
+    if "JOBMATRIX_TIME" in given and job.time_limit_min:
+        message = "variables sets JOBMATRIX_TIME, which jobmatrix sets for this job"
+        yield _problem("error", message, "use time_limit instead")
+    try:
+        expansion_order(given)
+    except ValueError as circle:
+        message = f"variables name each other in a circle: {' -> '.join(circle.args[1][::-1])}"
+        yield _problem("error", message, "write one of them out")
+    yield from _check_expansions(given)
+
+
+def _check_settings(given: Mapping[str, str], job: Job) -> Iterator[Problem]:
+    # The job was solved for every training key, also where the spec leaves it at the usual value.
+    values = setting_values(job, TRAINING_KEYS)
+    if etp := job.trainer.setting("etp"):
+        values[etp] = str(job.training.expert_tp)
+    for setting, value in values.items():
+        for name in (setting.variable, *setting.aliases):
+            if name not in given or same_value(given[name], value):
+                continue
+            is_alias = name != setting.variable
+            if is_alias and isinstance(given[name], Expanded):
+                continue
+            hint = "delete the variable"
+            if setting.holds in TRAINING_KEYS:
+                hint += f", and set {setting.holds} under training"
+            # An alias, or a choice in other words, may mean something else to the user's script.
+            is_guess = is_alias or given[name] not in _OUR_WORDS.get(setting.holds, given[name])
+            message = f"variables sets {name} to {given[name]}, but {setting.holds} is {value}"
+            yield _problem("warning" if is_guess else "error", message, hint)
+
+
+def expansion_order(variables: Mapping[str, str]) -> list[str]:
+    """The expanded ones, each after those that it names. Raises CycleError, a ValueError."""
+    expanded = {name: text for name, text in variables.items() if isinstance(text, Expanded)}
+    # One that names itself, as PATH often does, extends the runner's value.
+    named = {
+        name: [other for other in text.names if other in expanded and other != name]
+        for name, text in expanded.items()
+    }
+    return list(TopologicalSorter(named).static_order())
+
+
+def _check_expansions(given: Mapping[str, str]) -> Iterator[Problem]:
+    for name, text in given.items():
+        if isinstance(text, Expanded):
+            unknown = [n for n in text.names if re.fullmatch(_SET_LATER, n) and n not in given]
+            if unknown:
+                message = f"{name} is expanded before ${unknown[0]} is set, so that part is empty"
+                hint = "use it in launch.command, launch.setup or your script"
+                yield _problem("warning", message, hint)
+        elif name == "CHECKPOINT_DIR" and not text.startswith("/"):
+            message = (
+                "CHECKPOINT_DIR is not a full path, so it lies in the checkout, which is cleaned"
+            )
+            hint = "start it with /, or write {value: $SCRATCH/run, expand: true}"
+            yield _problem("warning", message, hint)
+
+
+def _problem(severity: Severity, message: str, hint: str) -> Problem:
+    return Problem("variable", severity, message, hint=hint, key="variables")

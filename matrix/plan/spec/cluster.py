@@ -1,0 +1,160 @@
+"""Read how jobs reach the cluster: `launch`, `slurm` and `gitlab`."""
+
+import re
+import shlex
+
+from matrix.catalog.trainers import Trainer
+from matrix.plan.spec.fields import Field
+from matrix.plan.spec.phases import has_length
+from matrix.plan.spec.types import AUTO, GitLab, Launch, Slurm
+from matrix.plan.spec.values import read_variables
+from matrix.text.numbers import DAY, as_words
+
+LONGEST_TIMEOUT_MIN = 29 * DAY  # GitLab takes only timeouts under one month
+_MOST_RESTARTS = 10_000
+_COMMAND_ONLY = ("flags", "setup", "container", "deepspeed_config")
+_QUOTED = re.compile(
+    r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$\((?:[^()]|\([^()]*\))*\)|(?<!\S)#[^\n]*""", re.DOTALL
+)
+_OPERATOR = re.compile(r"[;&|<>()]+")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
+_OPTION = re.compile(r"--[a-z][\w-]*(=.*)?|-[A-Za-z]\S*", re.ASCII)
+_FULL_PATH = re.compile(r"/|~(/|$)|\$[A-Za-z_{]")
+_SOLVED = "it is set for each job, so delete it"
+_FOLLOWED = "jobs are chained and followed one by one, so delete it"
+# What to do instead of each option that the generated scripts could not honour.
+_RESERVED_OPTIONS = {
+    ("--nodes", "-N"): "list the counts under node_types",
+    ("--partition", "-p"): "use slurm.partition",
+    ("--account", "-A"): "use slurm.account",
+    ("--time", "-t"): "use slurm.time_limit",
+    ("--gpus", "-G", "--gpus-per-node"): "slurm.gpu_request says how GPUs are asked for",
+    ("--export",): "a job receives the whole environment; add to it under variables",
+    ("--clusters", "-M"): "set SLURM_CLUSTERS under variables",
+    ("--job-name", "-J", "--output", "-o", "--error", "-e"): _SOLVED,
+    ("--array", "-a", "--dependency", "-d", "--wait", "-W", "--wrap", "--test-only"): _FOLLOWED,
+}
+_RESTART_OPTIONS = {
+    ("--no-requeue", "--open-mode"): "restarts sets this option, so delete it",
+    ("--signal",): "restarts sets this option; slurm.save_time times the signal",
+}
+
+
+def read_launch(field: Field) -> Launch:
+    command, script, container = field["command"], field["script"], field["container"]
+    if command and script:
+        command.error("command contradicts script", "keep one of them", on_key=True)
+    for key in _COMMAND_ONLY:
+        if field[key] and not command:
+            hint = "with launch.script, your own script does this"
+            field[key].error(f"{key} needs launch.command", hint, on_key=True)
+    # These are pasted into a YAML block, where nothing can be escaped.
+    for line in (command, field["progress"], *field["setup"].each()):
+        if strange := [c for c in line.spelling or "" if not c.isprintable() and c not in "\n\t"]:
+            line.error(f"this shell line holds the invisible character {strange[0]!a}", "delete it")
+    return Launch(
+        script=None if command else script.spelling or Launch().script,
+        command=command.spelling or command.texts() or None,
+        words=_read_words(command) if command else (),
+        place=(command or script).location if command or script else None,
+        flags=field["flags"].data is not False,
+        launcher=field["launcher"].spelling,
+        setup=field["setup"].texts(),
+        image=container.spelling or container["image"].spelling,
+        mounts=container["mounts"].texts(),
+        deepspeed_config=field["deepspeed_config"].data or {},
+        progress=field["progress"].spelling,
+    )
+
+
+def _read_words(command: Field) -> tuple[str, ...]:
+    words = command.texts()
+    if command.spelling is not None:
+        if operator := _OPERATOR.search(_QUOTED.sub(" ", command.spelling)):
+            message = f"command must be one command, which flags can follow, but has {operator[0]}"
+            command.error(message, "move the other commands to launch.setup, or into a script")
+        line = _QUOTED.sub(lambda found: "" if found[0][0] == "#" else found[0], command.spelling)
+        try:
+            words = tuple(shlex.split(line.replace("\\\n", "")))
+        except ValueError:
+            command.error("command ends inside a quote or an escape", "close it")
+    if words in ((), ("-m",)):
+        command.error("command names no program", "write it as: train.py --data /data")
+    elif _ASSIGNMENT.match(words[0]):
+        command.error("command starts with a variable", "set it under variables")
+    return words
+
+
+def read_slurm(field: Field) -> Slurm:
+    restarts, save_time = _read_restarts(field["restarts"]), field["save_time"]
+    if save_time and not field["restarts"]:
+        save_time.error("save_time needs slurm.restarts", on_key=True)
+    reserved = _RESERVED_OPTIONS | (_RESTART_OPTIONS if restarts else {})
+    for option in field["options"].each():
+        text = option.spelling or ""
+        name = re.split("[= ]", text)[0] if text.startswith("--") else text[:2]
+        if hint := next((hint for names, hint in reserved.items() if name in names), None):
+            option.error(f"{name} cannot be among the options", hint)
+        elif not _OPTION.fullmatch(text):
+            option.error("this is not one sbatch option", "write one an entry, as --qos=high")
+    root, usual = field["checkpoint_root"], Slurm()
+    if root.spelling and not _FULL_PATH.match(root.spelling):
+        hint = "runners clean the checkout; start with /, ~/ or a variable, as $SCRATCH/checkpoints"
+        root.error("checkpoint_root must be a full path", hint)
+    return Slurm(
+        options=field["options"].texts(),
+        checkpoint_root=root.spelling or usual.checkpoint_root,
+        gpu_request=field["gpu_request"].spelling or usual.gpu_request,
+        restarts=restarts,
+        save_time_min=save_time.minutes(),
+    )
+
+
+def _read_restarts(field: Field) -> int | str:
+    if field.spelling == AUTO:
+        return AUTO
+    return 0 if field.spelling == "0" else field.count(_MOST_RESTARTS) or 0
+
+
+def check_restarts(root: Field, trainer: Trainer) -> None:
+    """A job that restarts must know its last step, and how far it has come."""
+    restarts = root["slurm"]["restarts"]
+    if not _read_restarts(restarts):
+        return
+    if not (root["launch"]["progress"] or trainer.progress):
+        message = f"restarts needs launch.progress, since {trainer.name}'s checkpoints are unknown"
+        hint = 'give a command that prints the last saved step, as: cat "$CHECKPOINT_DIR/step"'
+        restarts.error(message, hint)
+    if restarts.spelling == AUTO and not root["model"]:
+        restarts.error("restarts: auto needs a model", "it rests on estimates; or give a number")
+    for phase in root["phases"].elements:
+        if phase.members and not has_length(phase):
+            phase.lacks(["steps or tokens"], "with restarts, they tell when it has finished")
+
+
+def read_gitlab(field: Field, trainer: Trainer) -> GitLab:
+    timeout_min = field["timeout"].minutes()
+    if timeout_min and timeout_min > LONGEST_TIMEOUT_MIN:
+        hint = f"use at most {as_words(LONGEST_TIMEOUT_MIN)}"
+        field["timeout"].error("GitLab takes only timeouts under one month", hint)
+    return GitLab(
+        stage=field["stage"].spelling,
+        tags=field["tags"].texts(),
+        rules=tuple(_read_rule(rule, trainer) for rule in field["rules"].elements),
+        before_script=field["before_script"].texts(),
+        after_script=field["after_script"].texts(),
+        manual=field["manual"].data is not False,
+        queue_time_min=field["queue_time"].minutes() or GitLab().queue_time_min,
+        timeout_min=timeout_min,
+        report=field["report"].data is True,
+    )
+
+
+def _read_rule(rule: Field, trainer: Trainer) -> dict[str, object]:
+    if (rule["when"].spelling == "delayed") != bool(rule["start_in"]):
+        culprit = rule["start_in"] or rule["when"]
+        culprit.error("GitLab takes start_in and `when: delayed` only together", "give both")
+    keywords = {key: member.data for key, member in rule.members.items()}
+    if rule["variables"]:
+        keywords["variables"] = read_variables(rule["variables"], trainer)
+    return keywords

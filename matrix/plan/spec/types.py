@@ -1,0 +1,179 @@
+"""The typed spec. Each `where` maps a key to its place in the file, for the solver's messages."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from matrix.catalog.hardware import NodeType
+from matrix.catalog.models import Model
+from matrix.catalog.trainers import Trainer
+from matrix.core.point import LENGTH_KEYS, variable_key
+from matrix.text.numbers import DAY, Rate
+from matrix.text.problem import Location
+
+AUTO = "auto"
+BATCH_KEYS = ("global_batch", "global_batch_tokens", "per_gpu_batch")
+
+Where = Mapping[str, Location]
+TrainingKeys = Mapping[str, str | int]  # only those that the spec states; a value may be AUTO
+Sweep = Mapping[str, Sequence[Any]]  # the keys that are given as lists; see matrix.core.point
+
+
+class Expanded(str):
+    """A variable's text in which GitLab may expand other variables."""
+
+    @property
+    def names(self) -> list[str]:
+        """Of those variables. `$$` is a plain dollar sign."""
+        found = re.findall(r"\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}", self, re.ASCII)
+        return [bare or braced for bare, braced in found if bare or braced]
+
+
+class NodeGroup(NamedTuple):
+    """A node type, and the counts of it to run on."""
+
+    node: NodeType
+    counts: tuple[int, ...]
+    training: TrainingKeys
+    variables: Mapping[str, str]
+    tags: tuple[str, ...]
+    partition: str | None
+    account: str | None
+    max_time_min: int | None
+    price_per_gpu_hour: float | None
+    where: Where
+    sweep: Sweep = MappingProxyType({})
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+
+class Scaling(NamedTuple):
+    rule: str
+    base_batch: int  # in samples
+    in_tokens: bool = False  # it was typed in tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    name: str
+    batches: tuple[int, ...]  # in samples of seq_len
+    weak: bool  # the batches are per GPU, not global
+    in_tokens: bool  # they were typed in tokens, so advice must be too
+    rates: tuple[Rate, ...]
+    lr_scaling: Scaling | None
+    seq_len: int | None  # the first, if it is swept
+    steps: int | None
+    tokens: int | None
+    micro_batch: Mapping[str, int]  # by node type
+    max_micro_batch: Mapping[str, int]
+    time_limit_min: int | None
+    training: TrainingKeys
+    variables: Mapping[str, str]
+    where: Where
+    selected: bool = True  # the others still shape the names and the sweep
+    continues: bool = False  # with the optimizer state and step count of the phase before
+    tokens_per_parameter: Rate | None = None  # an exact decimal, as a rate is
+    sweep: Sweep = field(default_factory=dict)
+
+
+class Match(NamedTuple):
+    """Picks jobs by some of: phase, node_type, nodes, and the keys of a sweep point."""
+
+    values: Mapping[str, frozenset[object]]
+
+
+class Pin(NamedTuple):
+    match: Match
+    training: TrainingKeys
+    micro_batch: int | None
+    time_limit_min: int | None
+    where: Where
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    script: str | None = "run.sub"
+    command: str | tuple[str, ...] | None = None  # a shell line, or words to pass on as they are
+    words: tuple[str, ...] = ()  # the command, split but not expanded
+    place: Location | None = None  # of the command
+    flags: bool = True  # whether the trainer's flags are added to it
+    launcher: str | None = None
+    setup: tuple[str, ...] = ()
+    image: str | None = None
+    mounts: tuple[str, ...] = ()
+    deepspeed_config: Mapping[str, Any] = field(default_factory=dict)
+    progress: str | None = None  # a shell command that prints the last saved step
+
+
+@dataclass(frozen=True, slots=True)
+class Slurm:
+    options: tuple[str, ...] = ()
+    checkpoint_root: str = "~/jobmatrix"
+    gpu_request: str = "gpus-per-node"
+    restarts: int | str = 0  # or AUTO
+    save_time_min: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GitLab:
+    stage: str | None = None
+    tags: tuple[str, ...] = ()
+    rules: tuple[Mapping[str, Any], ...] = ()
+    before_script: tuple[str, ...] = ()
+    after_script: tuple[str, ...] = ()
+    manual: bool = True
+    queue_time_min: int = DAY
+    timeout_min: int | None = None
+    report: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    name: str
+    path: Path | None  # None for a workload
+    model: Model | None  # the first, if it is swept
+    trainer: Trainer
+    training: TrainingKeys
+    node_types: tuple[NodeGroup, ...]
+    phases: tuple[Phase, ...]
+    exclude: tuple[Match, ...]
+    pinned: tuple[Pin, ...]
+    variables: Mapping[str, str]
+    budget: int | None
+    launch: Launch
+    slurm: Slurm
+    gitlab: GitLab
+    where: Where
+    sweep: Sweep = field(default_factory=dict)
+    variants: Mapping[str, "Variant"] = field(default_factory=dict)
+    only: Mapping[str, frozenset[object]] = field(default_factory=dict)  # selects some points
+
+
+class Variant(NamedTuple):
+    spec: Spec  # with the variant's model, training, variables, node types and phases
+    first_phase: int  # the position of the first that it changes; it shares those before
+
+
+def stated(scope: Spec | NodeGroup | Phase) -> Sweep:
+    """Each key of a sweep point that this part of a spec gives, with its one or several values."""
+    single: dict[str, Any] = dict(scope.training)
+    single |= {variable_key(name): text for name, text in scope.variables.items()}
+    lists = scope.sweep
+    if isinstance(scope, Spec):
+        single["model"] = scope.model
+    elif isinstance(scope, Phase):
+        single |= {key: getattr(scope, key) for key in ("seq_len", *LENGTH_KEYS)}
+        lists = {**lists, "global_batch": scope.batches, "lr": scope.rates}
+    return {**{key: (value,) for key, value in single.items() if value is not None}, **lists}
+
+
+def plain(value: object) -> object:
+    """A value as names, `exclude` and `pinned` speak of it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value.name if isinstance(value, Model) else value

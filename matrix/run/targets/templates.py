@@ -1,0 +1,134 @@
+"""Render a template: ours as it is, a user's kept from Python, other files and runaway output."""
+
+import io
+import json
+import re
+import traceback
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from matrix.plan.spec.types import Expanded
+from matrix.run.targets.shell import shell_word
+from matrix.text.limits import MAX_FILE_BYTES, MAX_JOBS
+from matrix.text.problem import InputError, Location, input_error
+from matrix.text.resources import TEMPLATES
+from matrix.text.source import read_source
+from matrix.text.wording import listing
+
+_BUILTIN = jinja2.FileSystemLoader(TEMPLATES)
+_MOST_CHARACTERS = 4 * MAX_FILE_BYTES
+# What JSON leaves bare, but YAML forbids or takes for a line end.
+_UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+_PLAIN_KEY = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_NOT_TEXT = frozenset(("y", "n", "yes", "no", "on", "off", "true", "false", "null"))
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**"))
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        sizes = [side if isinstance(side, int | float) else len(side) for side in (left, right)]
+        repeats_too_often = sizes != [left, right] and sizes[0] * sizes[1] > MAX_JOBS
+        if repeats_too_often or (operator == "**" and (abs(right) > 64 or abs(left) > 2**64)):
+            raise ValueError(f"the result of {operator} is too large")
+        return super().call_binop(context, operator, left, right)
+
+
+def load_template(name: str, overrides: Path | None) -> Callable[[Mapping[str, object]], str]:
+    """Its context must hold plain data only: a sandbox cannot guard an object's own methods."""
+    if overrides is None:
+        return _environment(_BUILTIN).get_template(name).render
+    return partial(_render_override, _environment(_loader(overrides)), name, overrides)
+
+
+@lru_cache(maxsize=4)
+def _environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
+    environment = (jinja2.Environment if loader is _BUILTIN else _Sandbox)(
+        loader=loader,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        # Jinja's own `{#` would clash with bash's `${#name}`.
+        comment_start_string="{##",
+        comment_end_string="##}",
+    )
+    environment.filters.update(
+        yaml=yaml_value, key=yaml_key, variable=yaml_variable, shell=shell_word
+    )
+    return environment
+
+
+def _loader(overrides: Path) -> jinja2.BaseLoader:
+    names = _BUILTIN.list_templates()
+    if not any((overrides / name).is_file() for name in names):
+        message = "this is not a directory that holds a template to override"
+        raise input_error(message, Location(str(overrides)), hint=f"name one {listing(names)}")
+
+    def load(name: str) -> tuple[str, str, None] | None:
+        path = overrides / name
+        is_inside = path.is_file() and path.resolve().is_relative_to(overrides.resolve())
+        return (read_source(path).text, str(path), None) if is_inside else None
+
+    builtin = jinja2.PrefixLoader({"builtin": _BUILTIN})
+    return jinja2.ChoiceLoader([builtin, jinja2.FunctionLoader(load), _BUILTIN])
+
+
+def _render_override(
+    sandbox: jinja2.Environment, name: str, overrides: Path, context: Mapping[str, object]
+) -> str:
+    output = io.StringIO()
+    try:
+        for piece in sandbox.get_template(name).generate(context):
+            output.write(piece)
+            if output.tell() > _MOST_CHARACTERS:
+                raise ValueError(f"the output is over the limit of {_MOST_CHARACTERS >> 20} MiB")
+    except InputError:
+        raise
+    except Exception as error:  # a template can raise whatever its expressions can
+        raise _explain(error, overrides / name) from None
+    return output.getvalue()
+
+
+def _explain(error: Exception, template: Path) -> InputError:
+    place, message, hint = Location(str(template)), str(error), ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        path = Path(frame.filename)
+        if path.is_relative_to(template.parent) and path.suffix in (".j2", ".bash"):
+            place = Location(frame.filename, frame.lineno)
+    if isinstance(error, jinja2.TemplateSyntaxError):
+        place, message = Location(error.filename or place.file, error.lineno), str(error.message)
+    elif isinstance(error, jinja2.TemplateNotFound):
+        message = f"no template {error.name} is in this directory"
+    elif isinstance(error, RecursionError):
+        message, hint = "the template includes itself", f'extend "builtin/{template.name}"'
+    return input_error(message, place, hint=hint, rule="template")
+
+
+def yaml_value(value: object) -> str:
+    """One line that every YAML parser reads alike. Text is always quoted."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{yaml_key(k)}: {yaml_value(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(yaml_value, value)) + "]"
+    if isinstance(value, str) and value.isalnum():
+        return f'"{value}"'
+    text = json.dumps(value, ensure_ascii=False)
+    return _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def yaml_key(key: str) -> str:
+    return key if _PLAIN_KEY.fullmatch(key) and key.lower() not in _NOT_TEXT else yaml_value(key)
+
+
+def yaml_variable(text: str) -> str:
+    """GitLab expands `$X` and `%X%` inside a variable unless it is told not to."""
+    if ("$" in text or "%" in text) and not isinstance(text, Expanded):
+        return yaml_value({"value": text, "expand": False})
+    return yaml_value(text)

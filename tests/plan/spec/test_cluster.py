@@ -1,0 +1,62 @@
+import pytest
+
+from matrix.text.problem import InputError
+from tests.specs import load, solved, spec_text
+
+PHASE = {"name": "a", "global_batch": 8, "lr": 1, "micro_batch": 1}
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ('t.py --a "b; c" d\\;e', ("t.py", "--a", "b; c", "d;e")),
+        ("t.py \\\n  --a  # it's a > b\n  c#d", ("t.py", "--a", "c#d")),
+        ("t.py $((2*3))", ("t.py", "$((2*3))")),
+        (["t.py", "a && b", 3], ("t.py", "a && b", "3")),
+    ],
+)
+def test_one_command_is_accepted(command, words):
+    assert solved(launch={"command": command}).spec.launch.words == words
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"launch": {"command": "cd src && t.py"}}, "one command, which flags can follow"),
+        ({"launch": {"command": "t.py > log"}}, "but has >"),
+        ({"launch": {"command": "t.py 'a"}}, "inside a quote"),
+        ({"launch": {"command": "A=1 t.py"}}, "starts with a variable"),
+        ({"launch": {"command": " # nothing"}}, "names no program"),
+        ({"launch": {"command": "t.py", "setup": ["a\rb"]}}, "invisible character"),
+        ({"launch": {"script": "a", "flags": False}}, "needs launch.command"),
+        ({"slurm": {"options": ["-N4"]}}, "-N cannot be among"),
+        ({"slurm": {"options": ["--time 5"]}}, "--time cannot be among"),
+        ({"slurm": {"options": ["--qos high"]}}, "not one sbatch option"),
+        ({"slurm": {"options": ["--comment=a\nb"]}}, "not one sbatch option"),
+        ({"slurm": {"checkpoint_root": "runs"}}, "full path"),
+        ({"slurm": {"restarts": 2}}, "needs launch.progress"),
+        ({"slurm": {"restarts": 2}, "trainer": "hf"}, "steps or tokens"),
+        ({"slurm": {"restarts": "auto"}, "trainer": "hf"}, "auto needs a model"),
+        ({"slurm": {"restarts": "many"}}, "not a number"),
+        ({"slurm": {"restarts": -1}}, "restarts"),
+        ({"slurm": {"restarts": True}}, "restarts"),
+        ({"slurm": {"restarts": 2, "options": ["--signal=USR1@9"]}}, "restarts sets this option"),
+        ({"slurm": {"save_time": "5m"}}, "needs slurm.restarts"),
+        ({"phase": {"continues": True}}, "first phase has none to continue"),
+        ({"phases": [PHASE, {**PHASE, "name": "b", "continues": True}]}, "steps or tokens"),
+        ({"gitlab": {"rules": [{"iff": "$A"}]}}, 'did you mean "if"'),
+        ({"gitlab": {"rules": [{"when": "on-success"}]}}, 'did you mean "on_success"'),
+        ({"gitlab": {"rules": [{"when": "delayed"}]}}, "only together"),
+        ({"gitlab": {"rules": [{"start_in": "1 day"}]}}, "only together"),
+        ({"gitlab": {"rules": [{"changes": "a.py"}]}}, "must be a list"),
+        ({"gitlab": {"rules": [{"variables": {"LR": 1}}]}}, "would override a solved value"),
+    ],
+)
+def test_what_could_not_run_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        solved(**keys)
+
+
+def test_a_rule_s_variables_keep_their_spelling():
+    spec = load(spec_text() + "gitlab: {rules: [{variables: {A: 1.10, B: 010, C: true}}]}")
+    assert spec.gitlab.rules == ({"variables": {"A": "1.10", "B": "010", "C": "true"}},)

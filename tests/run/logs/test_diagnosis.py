@@ -1,0 +1,286 @@
+import pytest
+
+from tests.plan.measurements.helpers import key
+from tests.run.logs.samples import (
+    DEEPSPEED,
+    TIME_LIMIT,
+    attempt,
+    bar,
+    diagnosed,
+    findings,
+    megatron,
+    new_oom,
+    training,
+    watchdog,
+)
+
+JOB = key(nodes=1, micro_batch=16, gradient_steps=4)  # 8 GPUs, and a global batch of 512
+FALLING = [5 - step / 10 for step in range(20)]
+ECC = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
+TRACEBACK = "[rank3]: Traceback (most recent call last):\n[rank3]: KeyError: 'text'\n"
+ROOT_CAUSE = "Root Cause (first observed failure):\n[0]:\n  host      : n7\n  rank      : 3 (3)\n"
+
+
+def kinds(log, job=None, **facts):
+    return [failure.kind for failure in diagnosed(log, job, **facts).failures]
+
+
+def hf(losses, norms):
+    return "".join(
+        f"{{'loss': {loss}, 'grad_norm': {norm}, 'learning_rate': 1e-05, 'epoch': 0.1}}\n"
+        for loss, norm in zip(losses, norms, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "  check_for_nan_in_loss_and_grad .................. True",
+        "export TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC=600 NCCL_IB_TIMEOUT=22",
+        "ProcessGroupNCCL initialization options: TIMEOUT(ms): 600000, watchdog enabled",
+        "n1:5:6 [0] NCCL INFO NCCL_IB_TIMEOUT set by environment to 22.",
+        "| GPU  Name  Persistence-M | Bus-Id  Disp.A | Volatile Uncorr. ECC |",
+        "health check: 0 uncorrectable ECC errors, no Xid, no node failure",
+        "+ dmesg | grep 'NVRM: Xid'",
+        "NVRM: Xid (PCI:0000:1b:00): 63, a row was remapped",
+        "#SBATCH --qos=preemptible  # saves a checkpoint on preemption or node failure",
+        "Set SLURM handle signals. SLURM auto-requeueing enabled.",
+        'if grep -q "DUE TO NODE FAILURE" "$log"; then',
+        '    assert ok, "Number of layers should be divisible by the pipeline-model-parallel size"',
+        "the vocabulary is padded so that it is divisible by the world size",
+        "Waiting in store based barrier, rank: 0 (world_size=8, worker_count=4, timeout=0:30:00)",
+        "[loss_scaler.py:1] [deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 8",
+        "{'eval_loss': nan, 'epoch': 0}",
+        "best loss: inf",
+        "loading nanoGPT's info on inference and financial data",
+        TRACEBACK + "retrying the download",
+    ],
+)
+def test_a_healthy_log_may_mention_a_failure(text):
+    run = diagnosed(training(FALLING[:9]) + text + "\n" + training(FALLING[9:], first=10), JOB)
+    assert [finding.kind for finding in run.findings] == ["speed"]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        hf(FALLING, ["inf", "nan", "nan", "nan", *[1.0] * 15, "inf"]),
+        megatron([1] * 9, rest=" loss scale: 65536.0 | grad norm: nan | skipped iterations: 1 |"),
+        megatron([1] * 9, rest=" lm loss: 2.0E+00 | number of nan iterations:   0 |"),
+        training([*FALLING[:9], "nan", *FALLING[9:]]),
+        "loss: nan\nloss: nan\nloss: nan\nloss: 3.0\n",
+    ],
+    ids=range(5),
+)
+def test_steps_that_a_run_got_over_are_no_divergence(log):
+    assert kinds(log) == []
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        (training([*FALLING, *["nan"] * 30]), "nan"),
+        (training([*["inf"] * 30, *FALLING]), "nan"),
+        (training([*FALLING, "-nan"]), "nan"),
+        (training(FALLING) + training([3] * 3, first=21, suffix=" grad_norm=inf"), "nan"),
+        (hf([2, 2, 0.0], [1, 1, "nan"]), "nan"),
+        (megatron([1] * 3, rest=" lm loss: NAN |"), "nan"),
+        (megatron([1] * 3, rest=" loss scale: 1.0 | number of nan iterations:   1 |"), "nan"),
+        ("step 1 loss=2.0\n" + 3 * "step 2 loss=NaN\n", "nan"),
+        (training([5, 4, 3, 90, 800]), "diverged"),
+    ],
+    ids=range(9),
+)
+def test_a_divergence_is_not_hidden_by_a_clean_exit(log, kind):
+    run = diagnosed(attempt(log))
+    assert (run.status, kinds(log)) == ("diverged", [kind])
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        (ECC + watchdog(0), "gpu-fault"),
+        (watchdog(0) + ECC, "gpu-fault"),
+        (new_oom() + watchdog(0), "oom"),
+        (watchdog(0) + TIME_LIMIT, "nccl-timeout"),
+        (ECC + "RuntimeError: CUDA error: out of memory\n", "gpu-fault"),
+        (watchdog(0) + "srun: error: Node failure on n2\n", "node-failure"),
+    ],
+    ids=range(6),
+)
+def test_what_followed_the_first_cause_is_only_mentioned(log, kind):
+    (cause,) = diagnosed(log).failures
+    assert cause.kind == kind
+    assert "what followed from it" in cause.advice[-1]
+
+
+def test_a_timeout_points_to_the_exception_before_it():
+    advice = findings(TRACEBACK + watchdog(0))["nccl-timeout"]["advice"]
+    assert advice[-1] == "look first at line 2: KeyError: 'text' (rank 3)"
+
+
+def test_torchruns_summary_gives_the_node():
+    assert findings(ECC + ROOT_CAUSE)["gpu-fault"]["message"].endswith("(rank 3 on n7)")
+    crash = findings(TRACEBACK + "errors.ChildFailedError: \n" + ROOT_CAUSE)["crash"]
+    assert crash["message"] == "the job failed: KeyError: 'text' (rank 3 on n7)"
+
+
+def test_an_xid_of_the_programs_own_making_does_not_blame_the_hardware():
+    advice = findings("NVRM: Xid (PCI:0000:1b:00): 31, pid=7, MMU Fault\n")["gpu-fault"]["advice"]
+    assert "bad memory access" in advice[0]
+
+
+@pytest.mark.parametrize("job", [None, JOB])
+def test_one_rank_where_eight_were_meant_is_never_cured_by_more_steps(job):
+    (cause,) = diagnosed(f"{DEEPSPEED} 512 != 16 * 4 * 1\n", job).failures
+    assert cause.kind == ("world-size" if job else "batch-mismatch")
+    assert "--nproc_per_node" in " ".join(cause.advice)
+    assert "gradient step" not in " ".join(cause.advice)
+
+
+def test_a_runners_time_stamp_hides_no_bare_memory_error():
+    assert kinds("2025-01-01T10:00:00.123456Z 01E MemoryError\n") == ["host-oom"]
+
+
+def test_tensorflows_request_follows_from_the_tensors_shape():
+    line = "OOM when allocating tensor with shape[64,16,512,512] and type half on /device:GPU:0"
+    assert findings(line)["oom"]["requested_gib"] == 0.5
+
+
+def test_the_trainers_tokens_a_second_are_one_devices():
+    speed = findings("{'train_runtime': 9.0, 'train_tokens_per_second': 4096.0}", JOB)["speed"]
+    assert (speed["tokens_per_s_per_gpu"], speed["step_s"]) == (4096, 512 * 128 / (8 * 4096))
+
+
+PRINTED = [
+    ("world-size", "using world size: {}, data-parallel size: 8, context-parallel size: 1", 8),
+    ("world-size", "Building 2-D device mesh with ['dp_shard', 'tp'], [{}, 2]", 4),
+    ("world-size", "Building device mesh with parallelism: pp=1, dp_shard={}, tp=2, ep=4", 4),
+    ("world-size", "jobmatrix: world_size={}", 8),
+    ("batch-mismatch", "  global_batch_size ............................... {}", 512),
+    ("batch-mismatch", "[config.py:1:print]   train_batch_size ............. {}", 512),
+    (
+        "batch-mismatch",
+        "  Total train batch size (w. parallel, distributed & accumulation) = {}",
+        512,
+    ),
+    (
+        "batch-mismatch",
+        "Trainer is initialized with local batch size 8, global batch size {},",
+        512,
+    ),
+    ("batch-mismatch", "tokens per iteration will be: {:,}", 512 * 128),
+    ("batch-mismatch", "jobmatrix: step=1 global_batch={}", 512),
+    ("rate-mismatch", "  lr .............................................. {}", 0.001),
+    ("rate-mismatch", "DLL 2025-01-01 10:00:00.1 - PARAMETER learning_rate : {} ", 0.001),
+]
+
+
+@pytest.mark.parametrize(("kind", "line", "solved"), PRINTED)
+def test_the_log_proves_the_batch(kind, line, solved):
+    def printing(*values):
+        return "".join(attempt(line.format(value) + "\n") for value in values)
+
+    assert kinds(printing(solved), JOB, lr=0.001) == []
+    for other in (type(solved)(solved / 2), solved * 2):
+        assert kinds(printing(other), JOB, lr=0.001) == [kind]
+        # The steps of an earlier attempt are in the checkpoint too.
+        assert kinds(printing(other, solved), JOB, lr=0.001) == [kind]
+
+
+def test_a_ramp_may_stay_below_the_batch_but_not_pass_it():
+    ramp = megatron([1] * 3, 128) + megatron([1] * 3, 256, first=4)
+    assert kinds(ramp, JOB) == kinds(ramp + megatron([1], 512, first=7), JOB) == []
+    assert kinds(ramp + megatron([1], 1024, first=7), JOB) == ["batch-mismatch"]
+    announced = "  rampup_batch_size ............................... ['128', '128', '9000']\n"
+    assert kinds(announced + megatron([1] * 3, 128), JOB) == []
+
+
+@pytest.mark.parametrize(
+    ("rates", "is_solved"),
+    [
+        ([2, 4, 6, 8, 10, 9, 8], True),
+        ([3, 6, 9, 8, 7], True),  # the peak fell between two reports
+        ([1, 2, 3], True),  # still warming up
+        ([9, 7, 5], True),
+        ([10, 10, 10], True),
+        ([4, 8, 12], False),
+        ([1, 2, 3, 2, 1], False),
+        ([5, 5, 5], False),
+    ],
+)
+def test_a_scheduled_rate_is_held_to_its_peak(rates, is_solved):
+    log = "".join(f"jobmatrix: step={n} lr={rate}e-4\n" for n, rate in enumerate(rates, 1))
+    assert kinds(attempt(log), JOB, lr=0.001) == ([] if is_solved else ["rate-mismatch"])
+
+
+@pytest.mark.parametrize(
+    ("log", "status", "reason"),
+    [
+        (training(FALLING), "completed", ""),
+        (training(FALLING[:9]), "unfinished", "its log stops, at step 9 of 20"),
+        (attempt(training(FALLING[:9]), ending="exit-0"), "unfinished", "at step 9 of 20"),
+        (attempt(training(FALLING[:9]), ending="cancelled"), "unfinished", "it was cancelled"),
+        (attempt("", ending="time-limit next=restart"), "unfinished", "time limit"),
+        (attempt(training(FALLING), ending="exit-1"), "failed", "exit status 1"),
+        (training(FALLING) + watchdog(0), "failed", "timed out"),
+        (training(FALLING[:9]) + TRACEBACK, "failed", "KeyError"),
+        ("Slurm job 7: TIMEOUT\n", "unfinished", "time limit"),
+        ("Slurm job 7: NODE_FAIL\n", "failed", "a node failed"),
+        ("Slurm job 7: COMPLETED\n", "completed", ""),
+    ],
+    ids=range(11),
+)
+def test_how_a_job_ended(log, status, reason):
+    run = diagnosed(log, JOB, last_step=20)
+    assert run.status == status
+    assert reason in run.reason
+
+
+@pytest.mark.parametrize("restart", ["Slurm", "torchrun"])
+def test_a_failure_that_a_restart_overcame_is_shown_but_fails_nothing(restart):
+    first, second = training(FALLING[:12]) + watchdog(0), training(FALLING[10:], first=11)
+    log = attempt(first + second)
+    if restart == "Slurm":
+        log = attempt(first, ending="exit-1 next=restart") + attempt(second)
+    run = diagnosed(log, JOB, last_step=20)
+    assert (run.status, run.failures) == ("completed", ())
+    assert [finding.kind for finding in run.findings] == ["nccl-timeout", "speed"]
+
+
+def test_a_rate_is_read_where_a_progress_bar_counts_the_steps():
+    drawn = "  5%|#   | {}/100 [00:02<00:10,  2.00s/it]\n"
+    log = "".join(drawn.format(step) + hf([2], [1]) for step in range(1, 6))
+    assert kinds(log, JOB, lr=1e-6) == ["rate-mismatch"]
+    assert kinds(log, JOB, lr=1e-5) == []
+
+
+def test_a_trainer_that_was_told_fewer_steps_has_not_finished_the_job():
+    log = "Total optimization steps = 5\n" + bar(["2.00s/it"] * 5, 5) + "{'train_runtime': 1}\n"
+    assert diagnosed(log, JOB, last_step=5).status == "completed"
+    assert diagnosed(log, JOB, last_step=100).status == "unfinished"
+
+
+def test_deepspeeds_own_step_lines():
+    line = (
+        "epoch=0/micro_step=8/global_step={}, RunningAvgSamplesPerSec=250.0,"
+        " CurrSamplesPerSec=256.0, MemAllocated=5.0GB, MaxMemAllocated=12.5GB\n"
+    )
+    run = diagnosed("".join(map(line.format, range(10, 110, 10))), JOB, last_step=100)
+    assert (run.status, run.step_s, run.memory.figures) == ("completed", 2, {"allocated_gib": 12.5})
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("ValueError: nan loss encountered", "nan"),
+        ("torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError", "world-size"),
+        (
+            "ValueError: You set `num_nodes=1` in Lightning, but the number of nodes configured in"
+            " SLURM `--nodes=4` does not match.",
+            "world-size",
+        ),
+    ],
+)
+def test_the_failures_of_other_frameworks(line, kind):
+    assert kinds(line + "\n") == [kind]
