@@ -48,7 +48,7 @@ def draw(solution: Solution, path: Path) -> bytes:
 
 
 def _parameters(run: Spend) -> int:
-    return count_parameters(run.last.to_setup().model)
+    return count_parameters(run.last.setup.model)
 
 
 def _series_name(run: Spend, without: Container[str] = ()) -> str:
@@ -82,7 +82,7 @@ def _ladder_series(whole_runs: Sequence[Spend]) -> Series:
 
 
 def _rung(run: Spend) -> str:
-    return printable(str(run.last.point.get("variant") or run.last.to_setup().model.name))
+    return printable(str(run.last.point.get("variant") or run.last.setup.model.name))
 
 
 def _draw_scaling(time_axes: Any, spend_axes: Any, series: Series) -> None:

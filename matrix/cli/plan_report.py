@@ -162,7 +162,7 @@ def remarks(solution: Solution) -> Iterator[str]:
 def _ranges(jobs: Sequence[Job]) -> str:
     """How far to trust the figures that no recorded run bears on."""
     sizes = {job.memory.error for job in jobs if job.memory and job.memory.basis == "estimated"}
-    timed = (job.to_setup() for job in jobs if job.speed and job.speed.basis == "estimated")
+    timed = (job.setup for job in jobs if job.speed and job.speed.basis == "estimated")
     ranges = {
         "memory": listing(f"{error:.0%}" for error in sorted(sizes)),
         "time": listing(dict.fromkeys(map(range_words, timed))),
@@ -189,7 +189,7 @@ def explain(job: Job, solution: Solution, evidence: Evidence) -> list[str]:
     lines = [job.name, ""]
     for label, text in _arithmetic(job, request):
         lines += paragraph(f"{label:<14}{text}", indent=" " * 14)
-    if job.setup and len(setups := found.shortlist(1 + _RUNNERS_UP)) > 1:
+    if job.setup.can_estimate and len(setups := found.shortlist(1 + _RUNNERS_UP)) > 1:
         lines += ["", "The best that fit, by estimate:", *table(_runners_up(setups, evidence))]
     if reasons := list(_reasons(found)):
         lines += ["", "Of the layouts that could have been faster, these lost outright:"]
@@ -200,7 +200,7 @@ def explain(job: Job, solution: Solution, evidence: Evidence) -> list[str]:
 def _arithmetic(job: Job, request: Request) -> Iterator[tuple[str, str]]:
     gpus = f"{count(job.nodes, 'node')} x {count(job.gpus_per_node, 'GPU')}"
     yield "dp", f"{gpus} / ({job.training.product_text}) = {job.dp:,}"
-    yield from _layout_arithmetic(job.to_setup())
+    yield from _layout_arithmetic(job.setup)
     split = f"micro batch {job.micro_batch:,} x {count(job.gradient_steps, 'gradient step')}"
     yield "global batch", f"{split} x dp {job.dp:,} = {job.global_batch:,}"
     yield "micro batch", _why_this_micro_batch(request, job)
@@ -213,7 +213,7 @@ def _arithmetic(job: Job, request: Request) -> Iterator[tuple[str, str]]:
         whole = f"{memory.total_gib:.1f} of {memory.capacity_gib:.1f} GiB, {memory.verdict}"
         spread = "" if memory.basis == "measured" else f" to within {memory.error:.0%}"
         yield "memory", f"{whole}, {memory.basis}{spread}: {_terms(memory.parts)}"
-    if job.speed and job.setup:
+    if job.speed:
         parts = step_parts(job.setup)
         scale = job.speed.step_s / sum(parts.values())
         terms = _terms({name: seconds * scale for name, seconds in parts.items()})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from matrix.catalog.hardware import NodeType
 from matrix.catalog.trainers import Trainer
@@ -12,7 +11,7 @@ from matrix.core.batch import Split
 from matrix.core.estimates import Memory, Speed
 from matrix.core.layout import REFINEMENTS, Training
 from matrix.core.point import Point
-from matrix.core.setup import UNKNOWN_MODEL, Setup, unknown_node
+from matrix.core.setup import Setup
 from matrix.text.numbers import Rate
 
 
@@ -21,20 +20,12 @@ class Job:
     """A training job whose batch is known, solved from a spec or read from a CI file."""
 
     name: str
-    trainer: Trainer
-    node_type: str  # empty when unknown
-    nodes: int
-    gpus_per_node: int
+    setup: Setup
     phase: str  # empty when unknown
-    micro_batch: int
-    gradient_steps: int
-    lr: Rate | None  # the rate that the optimizer really uses
-    training: Training
+    lr: Rate | None  # the learning rate that the optimizer really uses
     variables: Mapping[str, str] = field(default_factory=dict)  # as the job receives them
-    seq_len: int | None = None
+    states_seq_len: bool = False  # otherwise the setup has the model's usual length, or 0
     steps: int | None = None
-    node: NodeType | None = None  # None when the GPU is unknown
-    setup: Setup | None = None  # None unless the model and the GPU are known
     memory: Memory | None = None
     speed: Speed | None = None
     run: str = ""  # shared by the phases that continue one checkpoint
@@ -50,38 +41,45 @@ class Job:
     save_s: int | None = None  # how long before its time limit it is told to save
     point: Point = field(default_factory=dict)  # each swept key, and its value here
 
-    @classmethod
-    def from_setup(cls, setup: Setup, **fields: Any) -> Job:
-        """`fields` are those that a setup does not settle: at least name, phase and lr."""
-        return cls(
-            trainer=setup.trainer,
-            nodes=setup.nodes,
-            gpus_per_node=setup.node.gpus,
-            micro_batch=setup.micro_batch,
-            gradient_steps=setup.gradient_steps,
-            training=setup.training,
-            node=setup.node if setup.knows_gpu else None,
-            setup=setup if setup.can_estimate else None,
-            **{"node_type": setup.node.name, **fields},
-        )
+    @property
+    def trainer(self) -> Trainer:
+        return self.setup.trainer
 
-    def to_setup(self) -> Setup:
-        """What runs, also where the model or the GPU is unknown."""
-        return self.setup or Setup(
-            model=UNKNOWN_MODEL,
-            trainer=self.trainer,
-            node=self.node or unknown_node(self.node_type, self.gpus_per_node),
-            nodes=self.nodes,
-            training=self.training,
-            seq_len=self.seq_len or 0,
-            micro_batch=self.micro_batch,
-            gradient_steps=self.gradient_steps,
-            phase=self.phase,
-        )
+    @property
+    def training(self) -> Training:
+        return self.setup.training
+
+    @property
+    def node_type(self) -> str:
+        return self.setup.node.name
+
+    @property
+    def nodes(self) -> int:
+        return self.setup.nodes
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.setup.node.gpus
 
     @property
     def gpus(self) -> int:
-        return self.nodes * self.gpus_per_node
+        return self.setup.gpus
+
+    @property
+    def micro_batch(self) -> int:
+        return self.setup.micro_batch
+
+    @property
+    def gradient_steps(self) -> int:
+        return self.setup.gradient_steps
+
+    @property
+    def node(self) -> NodeType | None:
+        return self.setup.node if self.setup.knows_gpu else None
+
+    @property
+    def seq_len(self) -> int | None:
+        return self.setup.seq_len if self.states_seq_len else None
 
     @property
     def tp(self) -> int:
@@ -105,7 +103,7 @@ class Job:
 
     @property
     def dp(self) -> int:
-        return self.training.dp(self.gpus)
+        return self.setup.dp
 
     @property
     def last_step(self) -> int | None:
@@ -123,15 +121,15 @@ class Job:
 
     @property
     def split(self) -> Split:
-        return Split(self.micro_batch, self.gradient_steps, self.dp, self.gpus_per_node)
+        return self.setup.split
 
     @property
     def per_gpu_batch(self) -> int:
-        return self.micro_batch * self.gradient_steps
+        return self.setup.per_gpu_batch
 
     @property
     def global_batch(self) -> int:
-        return self.per_gpu_batch * self.dp
+        return self.setup.global_batch
 
     def to_json(self) -> dict[str, object]:
         return {

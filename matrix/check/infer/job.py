@@ -402,14 +402,13 @@ class InferredJob:
         can_estimate = bool(self.model and self.gpu and is_sound)
         if setup.knows_model and not can_estimate:
             setup = replace(setup, model=UNKNOWN_MODEL)
-        return Job.from_setup(
-            setup,
+        return Job(
             name=self.name,
-            node_type=self.node_type,
+            setup=replace(setup, node=replace(setup.node, name=self.node_type)),
             phase=self.phase,
             lr=self.lr,
             variables=self.variables,
-            seq_len=self.seq_len,
+            states_seq_len=bool(self.seq_len),
             steps=self.counts.get("steps"),
             point=self.point,
             memory=_memory(setup) if can_estimate else None,
@@ -499,4 +498,5 @@ def _adapted(trainer: Trainer, is_known: bool, is_uneven: bool, splits_sequence:
 @cache
 def _json_keys() -> list[str]:
     trainer = find_trainer("generic")
-    return list(Job("", trainer, "", 1, 1, "", 1, 1, None, trainer.training).to_json())
+    setup = Setup(UNKNOWN_MODEL, trainer, unknown_node("", 1), 1, trainer.training, 0, 1)
+    return list(Job("", setup, "", None).to_json())

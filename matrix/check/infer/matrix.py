@@ -92,7 +92,7 @@ def infer_matrix(documents: Sequence[Document], options: Options) -> Matrix:
         for job in jobs:
             wanted = job.spec_job
             job.spec_seq_len = wanted.seq_len if wanted else lengths.get(job.phase)
-            solved_for = wanted.setup.model if wanted and wanted.setup else options.spec.model
+            solved_for = wanted.setup.model if wanted else options.spec.model
             if solved_for and solved_for.layers:  # unless its architecture is not modelled
                 job.model = job.model or solved_for
     else:

@@ -15,7 +15,7 @@ _LEAST_DOUBT = 0.25  # several times the estimate's median error, which docs/mem
 def check(matrix: Matrix) -> Iterator[Problem]:
     for inferred in (job for job in matrix.jobs if job.model):
         job, wanted = inferred.solved, inferred.spec_job
-        if not (job and job.setup and job.memory and job.memory.verdict == "oom"):
+        if not (job and job.memory and job.memory.verdict == "oom"):
             continue
         if wanted and wanted.training == job.training and job.micro_batch <= wanted.micro_batch:
             continue  # the spec's own figure beats an estimate

@@ -166,7 +166,7 @@ def job_line_constants(job: Job) -> dict[str, str]:
     }
     return {
         key: _UNSAFE_IN_SHELL.sub(_escape, str(value))
-        for key, value in SetupKey.of(job.to_setup()).values().items()
+        for key, value in SetupKey.of(job.setup).values().items()
         if key not in said and key not in FACTORS
     }
 

@@ -187,12 +187,12 @@ def _build_job(
     continues = phase.continues and parent is not None
     # Such a trainer counts on when its own script, or our flags for resuming, tell it to.
     counts_on = spec.trainer.counts_on and (spec.launch.script or spec.slurm.restarts)
-    job = Job.from_setup(
-        setup,
+    job = Job(
         name=name,
+        setup=setup,
         phase=phase.name,
         lr=lr,
-        seq_len=phase.seq_len,
+        states_seq_len=bool(phase.seq_len),
         steps=steps,
         memory=memory,
         speed=speed,
@@ -218,7 +218,7 @@ def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> It
     yield from check_schedule(spec, request.phase, job)
     yield from _check_model_is_known(request)
     yield from _check_tokens_per_parameter(request)
-    if job.setup and job.setup.model.heads and not job.seq_len:
+    if job.setup.model.heads and not job.seq_len:
         message = f"no seq_len is given, so the estimates assume {job.setup.seq_len:,}"
         yield Problem("seq-len", "note", message, key="name")
     setting = job.trainer.setting("lr_per_replica")

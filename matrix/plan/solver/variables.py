@@ -39,7 +39,7 @@ def solved_value(job: Job, holds: str) -> str:
     elif holds in RATES:
         value = job.lr and written_rate(holds, job.lr, job.dp)
     elif holds == "uneven_layout":
-        value = uneven_layout(job.to_setup())
+        value = uneven_layout(job.setup)
     elif holds == "steps" and not job.trainer.counts_on:
         value = job.last_step
     else:

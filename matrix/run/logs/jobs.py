@@ -50,7 +50,7 @@ class LoggedJob:
     def of(cls, job: Job) -> LoggedJob:
         lr = significant(float(job.lr.value)) if job.lr else None
         sweep = job.variables.get(SWEEP_VARIABLE, "")
-        key = SetupKey.of(job.to_setup())
+        key = SetupKey.of(job.setup)
         return cls(job.name, key, job.trainer, lr, sweep, job.phase, job.last_step)
 
     @classmethod
@@ -173,7 +173,7 @@ class SpecJobs:
     def successor(self, job: SetupKey) -> SetupKey | None:
         """How the spec now runs the same global batch on the same nodes, if it can."""
         place = job.workload, job.nodes, job.global_batch
-        now = (SetupKey.of(each.to_setup()) for each in self.current.values())
+        now = (SetupKey.of(each.setup) for each in self.current.values())
         return next((n for n in now if (n.workload, n.nodes, n.global_batch) == place), None)
 
     @cached_property
@@ -195,7 +195,7 @@ class SpecJobs:
 
     @cached_property
     def _workloads(self) -> dict[tuple[object, ...], Setup]:
-        setups = (job.to_setup() for job in (*self.unmeasured.values(), *self.current.values()))
+        setups = (job.setup for job in (*self.unmeasured.values(), *self.current.values()))
         return {SetupKey.of(setup).workload: setup for setup in setups}
 
     def _solved(self, evidence: Evidence) -> dict[str, Job]:

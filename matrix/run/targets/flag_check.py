@@ -65,7 +65,7 @@ class FlagCheck:
         solved = self.flags.solved.items()
         groups = {key: words for key, words in solved if {"overlap", "tp"} & {*key.split()[1:]}}
         lacking = [o for name, o in self.flags.options(groups).items() if name not in self.typed]
-        if lacking and self.job.setup:
+        if lacking and self.job.setup.knows_model:
             message = f"the estimates assume {listing(lacking, 'and')}, which the trainer lacks"
             yield Problem("launch", "note", message, key="left out")
 
@@ -126,7 +126,7 @@ class FlagCheck:
                 yield self._problem("warning", name, f"which changes {changed}", hint)
 
     def _stages(self) -> Iterator[Problem]:
-        job, layers = self.job, self.job.to_setup().model.layers
+        job, layers = self.job, self.job.setup.model.layers
         vpp, stages = job.training.vpp, job.training.stages
         typed = self.typed.get(name := "--num-layers-per-virtual-pipeline-stage")
         if typed and (vpp == 1 or layers) and not same_value(typed.value, str(layers / stages)):
@@ -166,7 +166,7 @@ class FlagCheck:
                 yield self._problem("warning", name, rest, f"delete it, to get {job.save_steps:,}")
 
     def _shape(self) -> Iterator[Problem]:
-        flags, typed, model = self.flags, self.typed, self.job.to_setup().model
+        flags, typed, model = self.flags, self.typed, self.job.setup.model
         own, hint = flags.options(flags.shape), "delete it, or change the spec's model"
         for name, option in own.items():
             is_plain = option.value.isalnum()  # a pattern of layers has many spellings
@@ -189,7 +189,7 @@ class FlagCheck:
 
     def _model_name(self) -> Iterator[Problem]:
         """A config or a recipe that is named for another model."""
-        model, names = self.job.to_setup().model, map(option_name, self.trainer.model_flags)
+        model, names = self.job.setup.model, map(option_name, self.trainer.model_flags)
         if not (name := next((name for name in names if name in self.typed), None)):
             return
         path = self.typed[name].value

@@ -101,7 +101,7 @@ class JobFlags:
 
 def _values(spec: Spec, job: Job) -> dict[str, object]:
     """What a trainer's switches can ask: as a condition, or as a `{name}` in a word."""
-    setup, training = job.to_setup(), job.training
+    setup, training = job.setup, job.training
     model, resuming = setup.model, _resuming(spec, job)
     values: dict[str, object] = {
         "always": True,

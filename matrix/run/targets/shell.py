@@ -54,7 +54,7 @@ def representatives(jobs: Sequence[Job]) -> Sequence[Job]:
     """One job for all that differ only in rate or variables, if `case` can tell the rest apart."""
     variables = _values(jobs, _telling_variables(jobs))
     kinds = {
-        (values, (job.to_setup(), job.steps, job.first_step, job.save_steps)): job
+        (values, (job.setup, job.steps, job.first_step, job.save_steps)): job
         for values, job in zip(variables, jobs, strict=True)
     }
     return list(kinds.values()) if len(dict(kinds.keys())) == len(kinds) else jobs

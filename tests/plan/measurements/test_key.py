@@ -40,7 +40,7 @@ def jobs_of(trainer, model="", node_type="small", extra=""):
 @pytest.mark.parametrize("trainer", all_trainers(), ids=lambda trainer: trainer.name)
 def test_every_trainers_line_reads_back_as_the_job(trainer, model):
     for job in jobs_of(trainer, model):
-        assert key_of_job_line(parse_job_line(line_of(job)), trainer) == SetupKey.of(job.to_setup())
+        assert key_of_job_line(parse_job_line(line_of(job)), trainer) == SetupKey.of(job.setup)
 
 
 def test_a_layout_reads_back_and_leaves_the_constants_alone():
@@ -49,7 +49,7 @@ def test_a_layout_reads_back_and_leaves_the_constants_alone():
     jobs = [job for job in jobs_of(trainer, "model: gpt2", extra=pin) if job.phase == "one"]
     assert [job.tp for job in jobs] == [1, 1, 2]
     for job in jobs:
-        assert key_of_job_line(parse_job_line(line_of(job)), trainer) == SetupKey.of(job.to_setup())
+        assert key_of_job_line(parse_job_line(line_of(job)), trainer) == SetupKey.of(job.setup)
         assert job_line_constants(job) == job_line_constants(jobs[0])
 
 

@@ -35,7 +35,7 @@ def assert_identities(solution):
     lines = script_context(solution.spec, solution.jobs)["identity"]
     for job in solution:
         line = bash(f'job_line="{JOB_LINE_PREFIX} job=x"\n{lines}\necho "$job_line"', job.variables)
-        assert key_of_job_line(parse_job_line(line), job.trainer) == SetupKey.of(job.to_setup())
+        assert key_of_job_line(parse_job_line(line), job.trainer) == SetupKey.of(job.setup)
 
 
 @pytest.mark.parametrize(
