@@ -66,9 +66,9 @@ class Selection(NamedTuple):
     skip_infeasible: bool
     candidates: int | None
 
-    def load(self) -> tuple[Spec, Evidence]:
+    def load(self, backend: str | None = None) -> tuple[Spec, Evidence]:
         spec = select(
-            load_spec(self.spec),
+            load_spec(self.spec, backend),
             nodes=self._node_counts(),
             node_types=_items("--node-type", self.node_types),
             phases=_items("--phase", self.phases),

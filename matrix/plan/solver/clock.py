@@ -1,4 +1,4 @@
-"""How long Slurm lets a job run, and in how many attempts: from the estimate, unless told."""
+"""How long a job may run, and in how many attempts: from the estimate, unless told."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from dataclasses import replace
 from matrix.core.estimates import Speed
 from matrix.core.job import Job
 from matrix.plan.solver.request import Request
-from matrix.plan.spec.types import AUTO, Slurm
+from matrix.plan.spec.types import AUTO, Policy
 from matrix.text.numbers import DAY, HOUR, WEEK, as_words
 from matrix.text.problem import Problem
 
@@ -26,27 +26,29 @@ _SPARE_ATTEMPTS = 3
 _USUAL_SAVE_STEPS = 100  # with no estimate of a step's time
 
 
-def time_limit_min(request: Request, speed: Speed | None) -> int | None:
-    """None leaves it to the partition."""
+def time_limit_min(request: Request, speed: Speed | None, policy: Policy) -> int | None:
+    """The limit of one attempt. None leaves it to the back end."""
     most = request.group.max_time_min
-    if request.time_limit_min or not (speed and speed.hours):
+    if request.time_limit_min or not (policy.needs_time_limit and speed and speed.hours):
         return request.time_limit_min or most
     padded = speed.hours * HOUR * (1 + speed.error) * _PADDING + _START_UP_MIN
     limit = next((step for step in _LIMITS_MIN if step >= padded), math.ceil(padded / WEEK) * WEEK)
     return min(limit, most or _LONGEST_MIN)
 
 
-def with_restarts(job: Job, slurm: Slurm) -> Job:
+def with_restarts(job: Job, policy: Policy) -> Job:
     """The job with its attempts, and with their start-up and lost work in its hours."""
     limit_min, speed = job.time_limit_min, job.speed
-    allowed = slurm.restarts if isinstance(slurm.restarts, int) else _SPARE_ATTEMPTS
+    allowed = policy.restarts if isinstance(policy.restarts, int) else _SPARE_ATTEMPTS
     # Under a short limit, neither starting nor saving is taken to need over a quarter of it.
     quarter_min = (limit_min or DAY) / 4
     start_min = min(_RESUME_MIN, quarter_min)
-    save_min = slurm.save_time_min or min(_SAVE_MIN, quarter_min)
+    save_min = policy.save_time_min or min(_SAVE_MIN, quarter_min)
     job = replace(job, restarts=allowed, save_s=round(save_min * 60), save_steps=_USUAL_SAVE_STEPS)
-    if not (limit_min and speed and speed.hours):
+    if not (speed and speed.hours):
         return job
+    if not limit_min:
+        return replace(job, save_steps=_one_digit(max(1, HOUR * 60 / speed.step_s), math.floor))
 
     # One that saves when signalled needs its other checkpoints only against failures.
     on_signal = job.trainer.saves_on_signal
@@ -62,7 +64,7 @@ def with_restarts(job: Job, slurm: Slurm) -> Job:
         max(1, math.ceil((training_min * slowdown - lost_min) / useful_min))
         for slowdown in (1, 1 + speed.error)
     )
-    if slurm.restarts == AUTO:
+    if policy.restarts == AUTO:
         allowed = _one_digit(at_worst * _FAILURE_MARGIN + _SPARE_ATTEMPTS - 1, math.ceil)
     growth = 1 + (attempts * start_min + (attempts - 1) * (save_min + lost_min)) / training_min
     hours, cost = speed.hours * growth, speed.cost and speed.cost * growth
@@ -82,7 +84,7 @@ def check_time(request: Request, job: Job) -> Iterator[Problem]:
         message = f"time_limit {as_words(given)} is over the partition's limit of {as_words(most)}"
         yield _warning(message, "Slurm will not start it", "time_limit")
     if not (limit_min and job.save_s):
-        restart = "set slurm.restarts to auto, so that it saves and goes on by itself"
+        restart = "set restarts to auto, so that it saves and goes on by itself"
         widen = f"use more nodes, or {restart}"
         raise_it = f"raise it, delete it to have it set from the estimate, or {restart}"
         yield from (
@@ -91,7 +93,7 @@ def check_time(request: Request, job: Job) -> Iterator[Problem]:
         )
     elif job.save_s >= limit_min * 60 or (job.speed and not job.attempts):
         message = f"starting and saving leaves no time to train in {as_words(limit_min)}"
-        yield _warning(message, "raise the time limit, or lower slurm.save_time", "restarts")
+        yield _warning(message, "raise the time limit, or lower save_time", "restarts")
     elif job.speed and job.attempts and job.attempts > 1 + job.restarts:
         needs = f"by its {job.speed.basis} speed it needs {job.attempts:,} attempts"
         message = f"{needs} of {as_words(limit_min)}, but restarts allows 1 + {job.restarts:,}"

@@ -186,7 +186,7 @@ def _build_job(
     speed = evidence.speed(setup, steps, group.price_per_gpu_hour) if setup.can_estimate else None
     continues = phase.continues and parent is not None
     # Such a trainer counts on when its own script, or our flags for resuming, tell it to.
-    counts_on = spec.trainer.counts_on and (spec.launch.script or spec.slurm.restarts)
+    counts_on = spec.trainer.counts_on and (spec.launch.script or spec.policy.restarts)
     job = Job(
         name=name,
         setup=setup,
@@ -202,12 +202,12 @@ def _build_job(
         continues=continues,
         first_step=(parent and (continues or counts_on) and parent.last_step) or 0,
         samples_before=parent.last_sample if parent and continues else 0,
-        time_limit_min=time_limit_min(request, speed),
+        time_limit_min=time_limit_min(request, speed, spec.policy),
     )
     if (scheduled := scheduled_steps(spec, request, job)) != steps:
         job = replace(job, steps=scheduled)
-    if spec.slurm.restarts:
-        job = with_restarts(job, spec.slurm)
+    if spec.policy.restarts:
+        job = with_restarts(job, spec.policy)
     return replace(job, variables=node_variables(spec, group) | own_variables(job, request))
 
 
@@ -285,7 +285,7 @@ def _trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
 
     They stand alone, share no checkpoint, and never restart.
     """
-    spec = replace(solution.spec, slurm=replace(solution.spec.slurm, restarts=0))
+    spec = replace(solution.spec, policy=replace(solution.spec.policy, restarts=0))
     jobs: list[Job] = []
     requests: dict[str, Request] = {}
     searches: dict[str, Search] = {}

@@ -1,4 +1,4 @@
-"""Read how jobs reach the cluster: `launch`, `slurm` and `gitlab`."""
+"""Read how jobs reach the cluster: `launch`, each back end's section, and `gitlab`."""
 
 import re
 import shlex
@@ -6,10 +6,11 @@ import shlex
 from matrix.catalog.trainers import Trainer
 from matrix.plan.spec.fields import Field
 from matrix.plan.spec.phases import has_length
-from matrix.plan.spec.types import AUTO, GitLab, Launch, Slurm
+from matrix.plan.spec.types import AUTO, GitLab, Launch, Local, Policy, Slurm
 from matrix.plan.spec.values import read_variables
 from matrix.text.numbers import DAY, as_words
 
+BACKENDS = ("slurm", "local")
 LONGEST_TIMEOUT_MIN = 29 * DAY  # GitLab takes only timeouts under one month
 _MOST_RESTARTS = 10_000
 _COMMAND_ONLY = ("flags", "setup", "container", "deepspeed_config")
@@ -85,10 +86,35 @@ def _read_words(command: Field) -> tuple[str, ...]:
     return words
 
 
+def default_backend(root: Field) -> str:
+    """The back end that a spec is solved for when none is named."""
+    return "kubernetes" if root["kubernetes"] and not root["slurm"] else "slurm"
+
+
+def read_policy(section: Field) -> Policy:
+    """Read the keys that all back ends share from one back end's section."""
+    save_time, root = section["save_time"], section["checkpoint_root"]
+    if save_time and not section["restarts"]:
+        save_time.error(f"save_time needs {section.key}.restarts", on_key=True)
+    if root.spelling and not _FULL_PATH.match(root.spelling):
+        hint = "runners clean the checkout; start with /, ~/ or a variable, as $SCRATCH/checkpoints"
+        root.error("checkpoint_root must be a full path", hint)
+    hang_timeout = section["hang_timeout"]
+    return Policy(
+        checkpoint_root=root.spelling or Policy().checkpoint_root,
+        restarts=_read_restarts(section["restarts"]),
+        save_time_min=save_time.minutes(),
+        hang_timeout_min=0 if hang_timeout.spelling == "off" else hang_timeout.minutes(),
+        needs_time_limit=section.key == "slurm",
+    )
+
+
+def read_local(field: Field) -> Local:
+    return Local(counts_gpus=field["gpu_request"].spelling != "none")
+
+
 def read_slurm(field: Field) -> Slurm:
-    restarts, save_time = _read_restarts(field["restarts"]), field["save_time"]
-    if save_time and not field["restarts"]:
-        save_time.error("save_time needs slurm.restarts", on_key=True)
+    restarts = _read_restarts(field["restarts"])
     reserved = _RESERVED_OPTIONS | (_RESTART_OPTIONS if restarts else {})
     for option in field["options"].each():
         text = option.spelling or ""
@@ -97,17 +123,7 @@ def read_slurm(field: Field) -> Slurm:
             option.error(f"{name} cannot be among the options", hint)
         elif not _OPTION.fullmatch(text):
             option.error("this is not one sbatch option", "write one an entry, as --qos=high")
-    root, usual = field["checkpoint_root"], Slurm()
-    if root.spelling and not _FULL_PATH.match(root.spelling):
-        hint = "runners clean the checkout; start with /, ~/ or a variable, as $SCRATCH/checkpoints"
-        root.error("checkpoint_root must be a full path", hint)
-    return Slurm(
-        options=field["options"].texts(),
-        checkpoint_root=root.spelling or usual.checkpoint_root,
-        gpu_request=field["gpu_request"].spelling or usual.gpu_request,
-        restarts=restarts,
-        save_time_min=save_time.minutes(),
-    )
+    return Slurm(field["options"].texts(), field["gpu_request"].spelling or Slurm().gpu_request)
 
 
 def _read_restarts(field: Field) -> int | str:
@@ -116,9 +132,9 @@ def _read_restarts(field: Field) -> int | str:
     return 0 if field.spelling == "0" else field.count(_MOST_RESTARTS) or 0
 
 
-def check_restarts(root: Field, trainer: Trainer) -> None:
+def check_restarts(root: Field, section: Field, trainer: Trainer) -> None:
     """A job that restarts must know its last step, and how far it has come."""
-    restarts = root["slurm"]["restarts"]
+    restarts = section["restarts"]
     if not _read_restarts(restarts):
         return
     if not (root["launch"]["progress"] or trainer.progress):

@@ -11,7 +11,16 @@ from matrix.catalog.lookup import find_workload, workload_names
 from matrix.catalog.models import Model, resolve_model
 from matrix.catalog.trainers import Trainer
 from matrix.core.setup import UNKNOWN_MODEL
-from matrix.plan.spec.cluster import check_restarts, read_gitlab, read_launch, read_slurm
+from matrix.plan.spec.cluster import (
+    BACKENDS,
+    check_restarts,
+    default_backend,
+    read_gitlab,
+    read_launch,
+    read_local,
+    read_policy,
+    read_slurm,
+)
 from matrix.plan.spec.fields import Field, read_document
 from matrix.plan.spec.node_types import node_type_names, read_node_types
 from matrix.plan.spec.phases import has_length, read_phases
@@ -26,34 +35,39 @@ from matrix.text.source import Source, read_source
 from matrix.text.wording import choose_from, quoted
 
 
-def load_spec(name_or_path: str | os.PathLike[str]) -> Spec:
-    """Load a spec file, or a workload such as `bert`. Raises InputError with every problem."""
+def load_spec(name_or_path: str | os.PathLike[str], backend: str | None = None) -> Spec:
+    """Load a spec file, or a workload such as `bert`. Raises InputError with every problem.
+
+    `backend` names the section whose restarts, time limit and checkpoint root apply.
+    """
     name = os.fspath(name_or_path)
     path = Path(name)
     if name.isprintable() and path.name == name and not os.path.isfile(name):  # noqa: PTH113
         if workload := find_workload(name):
             # The tests check the workloads, which spares every run the import of jsonschema.
-            return _build(read_document(workload), None)
+            return _build(read_document(workload), None, backend)
         if path.suffix not in (".yaml", ".yml", ".json") and not os.path.lexists(name):
             message = f"{quoted(name)} is neither a file nor a workload"
             raise input_error(message, hint=choose_from(name, workload_names()))
-    return parse_spec(read_source(path, MAX_SPEC_BYTES), path)
+    return parse_spec(read_source(path, MAX_SPEC_BYTES), path, backend)
 
 
-def parse_spec(source: Source, path: Path | None = None) -> Spec:
+def parse_spec(source: Source, path: Path | None = None, backend: str | None = None) -> Spec:
     root = read_document(source)
     if not {"node_types", "phases"} & root.members.keys() and _has_ci_jobs(root):
         hint = f"check it with `jobmatrix validate {source.name}`, or turn it into one with import"
         raise input_error("this is a CI file, not a spec", root.location, hint=hint, rule="spec")
     check_schema(root, load_schema("spec"))
-    return _build(root, path)
+    return _build(root, path, backend)
 
 
 def _has_ci_jobs(root: Field) -> bool:
     return any(job["variables"] or job["script"] for job in root.members.values())
 
 
-def _build(root: Field, path: Path | None) -> Spec:
+def _build(root: Field, path: Path | None, backend: str | None) -> Spec:
+    backend = backend or default_backend(root)
+    policies = {name: read_policy(root[name]) for name in BACKENDS}
     trainer, directory = read_trainer(root["trainer"]), path.parent if path else Path()
     spec = Spec(
         name=root["name"].spelling or "",
@@ -63,9 +77,12 @@ def _build(root: Field, path: Path | None) -> Spec:
         pinned=(),
         budget=root["budget"].count(MAX_TOKENS, si=True),
         launch=read_launch(root["launch"]),
+        backend=backend,
+        policy=policies[backend],
         slurm=read_slurm(root["slurm"]),
+        local=read_local(root["local"]),
         gitlab=read_gitlab(root["gitlab"], trainer),
-        **_read_jobs(root, trainer, node_type_names(root), directory),
+        **_read_jobs(root, trainer, node_type_names(root), directory, backend),
     )
     if root["variants"] and not root.problems:  # each would repeat the spec's own errors
         spec = replace(spec, variants=_read_variants(root, spec, directory))
@@ -85,28 +102,29 @@ def _read_variants(root: Field, spec: Spec, directory: Path) -> dict[str, Varian
     variants = {}
     for name, whole, first_phase in written_out_variants(root):
         check_schema(whole, load_schema("spec"))
-        jobs = _read_jobs(whole, spec.trainer, node_type_names(root), directory)
+        jobs = _read_jobs(whole, spec.trainer, node_type_names(root), directory, spec.backend)
         variants[name] = Variant(replace(spec, **jobs), first_phase)
     return variants
 
 
 def _read_jobs(
-    root: Field, trainer: Trainer, node_names: list[str], directory: Path
+    root: Field, trainer: Trainer, node_names: list[str], directory: Path, backend: str
 ) -> dict[str, Any]:
     """The fields of a Spec that say what is trained and where, which a variant may change."""
     training, variables, sweep = read_scope(root, trainer)
     models = _read_models(root["model"], directory)
     if not root["variants"]:
         _check_estimates_are_possible(root, models)
-        check_restarts(root, trainer)
+        for name in BACKENDS:
+            check_restarts(root, root[name], trainer)
     return {
         "model": models[0] if models else None,
         "training": training,
         "variables": variables,
         "sweep": {**sweep, "model": models} if models and root["model"].elements else sweep,
-        "node_types": read_node_types(root, trainer),
-        "phases": read_phases(root, trainer, node_names),
-        "where": {**root["slurm"].where(), **root["gitlab"].where(), **root.where()},
+        "node_types": read_node_types(root, trainer, backend),
+        "phases": read_phases(root, trainer, node_names, backend),
+        "where": {**root[backend].where(), **root["gitlab"].where(), **root.where()},
     }
 
 

@@ -18,13 +18,13 @@ def node_type_names(root: Field) -> list[str]:
     return [_name(field) for field in root["node_types"].members.values()]
 
 
-def read_node_types(root: Field, trainer: Trainer) -> tuple[NodeGroup, ...]:
+def read_node_types(root: Field, trainer: Trainer, backend: str) -> tuple[NodeGroup, ...]:
     groups = []
     seen: dict[str, str] = {}
     for field in root["node_types"].members.values():
         if (twin := seen.setdefault(same_name(_name(field)), field.key)) != field.key:
             field.error(f"{quoted(field.key)} is the same name as {quoted(twin)}", on_key=True)
-        if group := _read_group(field, root, trainer):
+        if group := _read_group(field, root, trainer, backend):
             groups.append(group)
     return tuple(groups)
 
@@ -33,13 +33,13 @@ def _name(field: Field) -> str:
     return canonical_name("node_types", field.key) or field.key
 
 
-def _read_group(field: Field, root: Field, trainer: Trainer) -> NodeGroup | None:
+def _read_group(field: Field, root: Field, trainer: Trainer, backend: str) -> NodeGroup | None:
     def own_or(key: str, shared: Field) -> Field:
         return field[key] or shared[key]
 
     counts = read_distinct(field["nodes"], lambda item: item.count(MAX_NODES))
     training, variables, sweep = read_scope(field, trainer)
-    max_time_min = own_or("max_time", root["slurm"]).minutes()
+    max_time_min = own_or("max_time", root[backend]).minutes()
     node = _read_node(field)
     if not node:
         return None
@@ -52,8 +52,8 @@ def _read_group(field: Field, root: Field, trainer: Trainer) -> NodeGroup | None
         training=training,
         variables=variables,
         tags=field["tags"].texts(),
-        partition=own_or("partition", root["slurm"]).spelling,
-        account=own_or("account", root["slurm"]).spelling,
+        partition=own_or("partition", root[backend]).spelling,
+        account=own_or("account", root[backend]).spelling,
         max_time_min=max_time_min,
         price_per_gpu_hour=own_or("price_per_gpu_hour", root).data,
         where=field.where(),

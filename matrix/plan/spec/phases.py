@@ -16,13 +16,15 @@ _NEED_SEQ_LEN = ("tokens", "tokens_per_parameter", "global_batch_tokens")
 _MOST_TOKENS_PER_PARAMETER = 10**6
 
 
-def read_phases(root: Field, trainer: Trainer, node_types: list[str]) -> tuple[Phase, ...]:
+def read_phases(
+    root: Field, trainer: Trainer, node_types: list[str], backend: str
+) -> tuple[Phase, ...]:
     phases = []
     seen: set[str] = set()
     for field in root["phases"].elements:
         if not field.members:
             continue
-        phase = _read_phase(field, root, trainer, node_types)
+        phase = _read_phase(field, root, trainer, node_types, backend)
         if field["name"] and same_name(phase.name) in seen:
             field["name"].error(f"another phase is already called {quoted(phase.name)}")
         seen.add(same_name(phase.name))
@@ -47,7 +49,9 @@ def has_length(phase: Field) -> bool:
     return any(phase[key] for key in LENGTH_KEYS)
 
 
-def _read_phase(field: Field, root: Field, trainer: Trainer, node_types: list[str]) -> Phase:
+def _read_phase(
+    field: Field, root: Field, trainer: Trainer, node_types: list[str], backend: str
+) -> Phase:
     is_whole = not root["variants"]  # or else each variant may fill in what is missing
     _at_most_one(field, BATCH_KEYS)
     _at_most_one(field, LENGTH_KEYS)
@@ -82,7 +86,7 @@ def _read_phase(field: Field, root: Field, trainer: Trainer, node_types: list[st
         tokens_per_parameter=sizes["tokens_per_parameter"],
         micro_batch=exact,
         max_micro_batch=ceilings,
-        time_limit_min=(field["time_limit"] or root["slurm"]["time_limit"]).minutes(),
+        time_limit_min=(field["time_limit"] or root[backend]["time_limit"]).minutes(),
         training=training,
         variables=variables,
         sweep={**sweep, **size_lists},

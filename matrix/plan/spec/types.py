@@ -111,12 +111,25 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class Slurm:
-    options: tuple[str, ...] = ()
+class Policy:
+    """The keys that every back end's section has, with one meaning."""
+
     checkpoint_root: str = "~/jobmatrix"
-    gpu_request: str = "gpus-per-node"
     restarts: int | str = 0  # or AUTO
     save_time_min: int | None = None
+    hang_timeout_min: int | None = None  # None: the runner's default; 0: off
+    needs_time_limit: bool = False  # if the spec gives none, it comes from the estimate
+
+
+@dataclass(frozen=True, slots=True)
+class Slurm:
+    options: tuple[str, ...] = ()
+    gpu_request: str = "gpus-per-node"
+
+
+@dataclass(frozen=True, slots=True)
+class Local:
+    counts_gpus: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +159,10 @@ class Spec:
     variables: Mapping[str, str]
     budget: int | None
     launch: Launch
+    backend: str  # the one that the jobs are solved for
+    policy: Policy  # from that back end's section
     slurm: Slurm
+    local: Local
     gitlab: GitLab
     where: Where
     sweep: Sweep = field(default_factory=dict)

@@ -38,7 +38,7 @@ def shared_options(spec: Spec) -> list[str]:
     """The sbatch options that all its jobs have: the usual ones, then the user's."""
     options = spec.slurm.options
     # Unasked, Slurm would start a preempted job again, unseen and perhaps from its first step.
-    requeue = "--requeue" if spec.slurm.restarts else "--no-requeue"
+    requeue = "--requeue" if spec.policy.restarts else "--no-requeue"
     usual = [] if "--requeue" in options else [requeue]
     # Left to itself, Slurm gives a task one core, however many GPUs it feeds.
     if spec.launch.command and not any(map(_SPEAKS_OF_CPUS.match, options)):
@@ -61,7 +61,7 @@ def solved_options(spec: Spec, jobs: Sequence[Job], script: OwnScript | None) ->
 
 
 def script_context(spec: Spec, jobs: Sequence[Job]) -> dict[str, object]:
-    launch, root = spec.launch, re.sub("^~", "$HOME", spec.slurm.checkpoint_root).rstrip("/")
+    launch, root = spec.launch, re.sub("^~", "$HOME", spec.policy.checkpoint_root).rstrip("/")
     own_checkpoint_dir = any("CHECKPOINT_DIR" in job.variables for job in jobs)
     branches = any("JOBMATRIX_PARENT_RUN" in job.variables for job in jobs)
     return {

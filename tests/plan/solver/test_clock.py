@@ -23,7 +23,7 @@ def long_run(trainer="megatron", steps=300_000, **slurm):
 
 def test_the_warning_about_a_limit_names_the_cure():
     [warning] = messages(long_run(), "warning")
-    assert "set slurm.restarts to auto" in warning
+    assert "set restarts to auto" in warning
     assert long_run(restarts="auto").problems == ()
 
 

@@ -13,6 +13,10 @@ from matrix.text.resources import SCHEMAS
 SCHEMA = json.loads((SCHEMAS / "spec.json").read_text())
 
 
+def referred(schema):
+    return SCHEMA["$defs"].get(schema.get("$ref", "").rpartition("/")[2], {})
+
+
 def undescribed(schema):
     if not isinstance(schema, dict):
         return
