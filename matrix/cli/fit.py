@@ -27,6 +27,7 @@ from matrix.plan.estimate.traced import TracedEstimator
 from matrix.plan.solver.fit import USUAL_NODE_GPUS, Fit, fit_job
 from matrix.plan.solver.space import SearchSpace
 from matrix.text.limits import MAX_COUNT, MAX_GPUS_PER_NODE, MAX_NODES
+from matrix.text.numbers import compact
 from matrix.text.wording import count
 
 Text = str | None
@@ -279,9 +280,9 @@ def _as_text(result: Fit, shows_settings: bool) -> str:
 
 def _job(result: Fit) -> Iterator[str]:
     setup, training = result.setup, result.setup.training
-    parameters = f"{_millions(result.parameters)} parameters"
+    parameters = f"{compact(result.parameters, 3)} parameters"
     if setup.model.experts:
-        parameters += f" ({_millions(active_parameters(setup.model))} active)"
+        parameters += f" ({compact(active_parameters(setup.model), 3)} active)"
     gpus = f"{setup.gpus:,} x {setup.node.gpu.name}"
     yield f"{setup.model.name}, {parameters}, on {gpus} with {setup.trainer.name}"
 
@@ -296,10 +297,6 @@ def _job(result: Fit) -> Iterator[str]:
     steps = count(setup.gradient_steps, "gradient step")
     batch = f"micro batch {setup.micro_batch:,} x {steps} x dp {setup.dp:,}"
     yield f"{batch} = global batch {setup.global_batch:,}"
-
-
-def _millions(size: int) -> str:
-    return f"{size / 1e9:,.2f}B" if size >= 10**9 else f"{size / 1e6:,.1f}M"
 
 
 def _verdict(setup: Setup, memory: Memory) -> Iterator[str]:

@@ -15,13 +15,13 @@ from matrix.core.layout import CHOICES
 from matrix.core.precision import NUMBER_FORMATS, number_format
 from matrix.plan.estimate.mfu import TimedRun, correct, usual_mfu
 from matrix.text.limits import MAX_MAGNITUDE, MAX_PARAMETERS
-from matrix.text.numbers import parse_count, parse_decimal
+from matrix.text.numbers import amount, parse_count, parse_decimal, suffix_value
 from matrix.text.problem import InputError, JobmatrixError, has_errors
 from matrix.text.wording import count, listing, quoted
 
 _TIME_UNITS = {"ms": 1e-3, "s": 1}
 _OTHER_GPU = "for a GPU outside the catalog, give --peak-tflops"
-_RATE_UNITS = {"k": 1e3, "m": 1e6}
+_RATE_UNITS = {suffix: float(suffix_value(suffix)) for suffix in "km"}
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -169,12 +169,10 @@ def _run_rows(run: TimedRun) -> dict[str, str]:
     mfu = f"{run.mfu:.2%}"
     if run.recompute != "none":
         mfu += f", or {run.hfu:.2%} of the hardware with {run.recompute} recompute"
+    speed = amount(run.samples_per_s * per_sample, 3)
+    gflop = amount(run.sample_flops / per_sample / 1e9, 3)
     return {
         "MFU": mfu,
-        "speed": f"{_amount(run.samples_per_s * per_sample)} {unit}s/s on {count(run.gpus, 'GPU')}",
-        "work": f"{_amount(run.sample_flops / per_sample / 1e9)} GFLOP per {unit}, from {formula}",
+        "speed": f"{speed} {unit}s/s on {count(run.gpus, 'GPU')}",
+        "work": f"{gflop} GFLOP per {unit}, from {formula}",
     }
-
-
-def _amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -19,14 +19,13 @@ from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search, cost, preference, smallest
 from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
 from matrix.plan.solver.variables import setting_values
-from matrix.text.numbers import as_words
+from matrix.text.numbers import about, as_words, compact, likely_range
 from matrix.text.problem import has_errors
-from matrix.text.wording import about, count, listing
+from matrix.text.wording import count, listing
 
 Section = tuple[str, list[Column]]
 
 _RUNNERS_UP = 5
-_PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
 _MARKS = {"estimated": "", "calibrated": "c", "measured": "m", "traced": "t"}
 # What lost a tie, for each part of `preference`.
 _TIE_REASONS = ("more axes", "uneven stages", "less memory to spare", "no simpler")
@@ -84,8 +83,8 @@ def _phase_section(name: str, jobs: Sequence[Job]) -> Section:
         Column("layout", [layout_words(job.training) for job in jobs], right=False, spare=8),
         Column("micro x steps", [f"{job.micro_batch} x {job.gradient_steps}" for job in jobs]),
         Column("GiB", [_memory_cell(job.memory) for job in jobs]),
-        Column("step s", speeds(lambda s: _compact(s.step_s)), spare=4),
-        Column(unit, speeds(lambda s: _compact(s.tokens_per_s or s.samples_per_s)), spare=5),
+        Column("step s", speeds(lambda s: compact(s.step_s)), spare=4),
+        Column(unit, speeds(lambda s: compact(s.tokens_per_s or s.samples_per_s)), spare=5),
         Column("MFU", speeds(lambda s: f"{s.mfu:.0%}{_MARKS[s.basis]}")),
         Column("scaling", scaling, spare=3),
         Column("attempts", attempts),
@@ -98,7 +97,11 @@ def _phase_section(name: str, jobs: Sequence[Job]) -> Section:
 def _spend_columns(amounts: Sequence[Spend | Speed | None]) -> list[Column]:
     figures = {"hours": "hours", "gpu_hours": "GPU-hours", "cost": "cost"}
     return [
-        Column(title, [_span(getattr(a, key), a.error) if a else "" for a in amounts], spare=spare)
+        Column(
+            title,
+            [likely_range(getattr(a, key), a.error) if a else "" for a in amounts],
+            spare=spare,
+        )
         for spare, (key, title) in enumerate(figures.items())
     ]
 
@@ -129,12 +132,12 @@ def _run_label(run: Spend) -> str:
 
 
 def run_words(run: Spend) -> str:
-    return f"{_run_label(run)}: {_span(run.hours, run.error)} hours, {_spend_words(run)}"
+    return f"{_run_label(run)}: {likely_range(run.hours, run.error)} hours, {_spend_words(run)}"
 
 
 def _spend_words(amount: Spend) -> str:
-    cost = "" if amount.cost is None else f", costing {_span(amount.cost, amount.error)}"
-    return f"{_span(amount.gpu_hours, amount.error)} GPU-hours{cost}"
+    cost = "" if amount.cost is None else f", costing {likely_range(amount.cost, amount.error)}"
+    return f"{likely_range(amount.gpu_hours, amount.error)} GPU-hours{cost}"
 
 
 def remarks(solution: Solution) -> Iterator[str]:
@@ -218,7 +221,7 @@ def _arithmetic(job: Job, request: Request) -> Iterator[tuple[str, str]]:
         scale = job.speed.step_s / sum(parts.values())
         terms = _terms({name: seconds * scale for name, seconds in parts.items()})
         spread = f" to within {range_words(job.setup)}" * (job.speed.basis == "estimated")
-        whole = f"{_span(job.speed.step_s, job.speed.error)} s, {job.speed.basis}{spread}"
+        whole = f"{likely_range(job.speed.step_s, job.speed.error)} s, {job.speed.basis}{spread}"
         yield "step", f"{whole}: {terms}"
     if job.attempts and job.time_limit_min:
         attempts = f"{job.attempts:,} of {as_words(job.time_limit_min)}"
@@ -292,21 +295,6 @@ def _reasons(found: Search) -> Iterator[str]:
     for key in dict.fromkeys(fault.key for fault in found.invalid):
         faults = [fault for fault in found.invalid if fault.key == key]
         yield f"{len(faults):,} for their {key}, as when {faults[0].message}"
-
-
-def _compact(value: float) -> str:
-    """`58`, `1.2k`, `3.4M`: no more digits than an estimate has."""
-    rounded = float(f"{value:.1e}")
-    unit, prefix = next(((unit, prefix) for unit, prefix in _PREFIXES if rounded >= unit), (1, ""))
-    return about(rounded / unit) + prefix if rounded else "0"
-
-
-def _span(value: float | None, error: float) -> str:
-    """`48-71`: the range in which the true value likely lies."""
-    if value is None:
-        return ""
-    low, high = _compact(value / (1 + error)), _compact(value * (1 + error))
-    return low if low == high else f"{low}-{high}"
 
 
 def _memory_cell(memory: Memory | None) -> str:

@@ -19,7 +19,6 @@ from matrix.plan.measurements.evidence import Record
 from matrix.run.logs import recording
 from matrix.run.logs.diagnosis import Diagnosis
 from matrix.run.logs.jobs import SpecJobs, only_measured_spec
-from matrix.run.logs.log import amount
 from matrix.run.logs.results import (
     LOSS_TOLERANCE,
     JobResult,
@@ -31,6 +30,7 @@ from matrix.run.logs.results import (
     job_results,
     scaling_series,
 )
+from matrix.text.numbers import amount
 from matrix.text.problem import InputError, Location, Problem, has_errors, input_error
 from matrix.text.wording import choose_from, count, listing, quoted
 
@@ -197,7 +197,7 @@ def _columns(results: Sequence[JobResult]) -> list[Column]:
         column("GiB", "peak_memory_gib", "{:.1f}".format),
         column("loss", "loss", "{:.5g}".format),
         Column("GPU-hours", [_gpu_hours(result) for result in results], spare=1),
-        column("estimated", "estimated_gpu_hours", _hours, spare=2),
+        column("estimated", "estimated_gpu_hours", partial(amount, digits=3), spare=2),
         column("change", "change", "{:+.1%}".format),
         column("drift", "drift", lambda drift: f"{drift:+.1%}" * drifted, spare=2),
     ]
@@ -210,13 +210,9 @@ def _steps(result: JobResult) -> str:
     return f"{result.steps:,}" + (f"/{result.last_step:,}" if is_short else "")
 
 
-def _hours(hours: float) -> str:
-    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
-
-
 def _gpu_hours(result: JobResult) -> str:
     at_least = "+" * (result.gpu_hours_basis == "steps")
-    return _hours(result.gpu_hours) + at_least if result.gpu_hours else ""
+    return amount(result.gpu_hours, 3) + at_least if result.gpu_hours else ""
 
 
 def _remarks(results: Sequence[JobResult], tolerance: float) -> Iterator[str]:

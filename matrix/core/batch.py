@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from matrix.text.numbers import Rate
+from matrix.text.numbers import Rate, suffix_value
 
 # Each batch quantity is a product of these fields of a Split.
 FACTORS: dict[str, tuple[str, ...]] = {
@@ -23,7 +23,6 @@ Schedule = Sequence[tuple[int, int]]  # each global batch, after the sample from
 
 _AMOUNT = r"(\d+\.?\d*(?:E\d{1,2})?)([KMBT]?)"
 _ENTRY = re.compile(f"{_AMOUNT}:{_AMOUNT}")
-_UNITS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +81,7 @@ def parse_schedule(text: str, seq_len: int) -> Schedule:
     for entry in text.replace(",", " ").split():
         if not (found := _ENTRY.fullmatch(entry.upper())) or len(entry) > 60:
             raise ValueError(f"{entry} is not TOKENS:BATCH, as 250B:1536 is")
-        tokens, batch = (int(float(found[n]) * _UNITS[found[n + 1]]) for n in (1, 3))
+        tokens, batch = (int(float(found[n]) * suffix_value(found[n + 1])) for n in (1, 3))
         schedule.append((tokens // seq_len, batch))
     starts, batches = {start for start, _ in schedule}, {batch for _, batch in schedule}
     if 0 not in starts or len(starts) < len(schedule) or 0 in batches:

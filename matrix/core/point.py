@@ -7,6 +7,7 @@ from dataclasses import fields
 from urllib.parse import parse_qsl, urlencode
 
 from matrix.core.layout import Training
+from matrix.text.numbers import exact_tokens
 from matrix.text.wording import slug
 
 Point = Mapping[str, str | int]
@@ -44,7 +45,7 @@ def point_variable(key: str) -> str:
 
 def label(key: str, value: object) -> str:
     """`gpt2`, `seq2048`, `seed1`. It has no `_`, and depends on no other value of its list."""
-    text = _in_billions(value) if key == "tokens" and isinstance(value, int) else str(value)
+    text = exact_tokens(value) if key == "tokens" and isinstance(value, int) else str(value)
     prefix = _PREFIXES.get(key, (variable_name(key) or key).lower().replace("_", "-"))
     joint = "-" if prefix and not (prefix[-1].isalpha() and text[:1].isdigit()) else ""
     if not re.fullmatch(rf"[A-Za-z0-9.-]{{1,{_LONGEST_LABEL}}}", text):
@@ -73,8 +74,3 @@ def decode_point(text: str) -> dict[str, str]:
 
 def _checksum(text: str) -> str:
     return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
-
-
-def _in_billions(tokens: int) -> str:
-    units = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (1, ""))
-    return next(f"{tokens // unit}{suffix}" for unit, suffix in units if tokens % unit == 0)

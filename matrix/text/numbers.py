@@ -1,4 +1,4 @@
-"""Counts, rates and lengths of time, read and computed without floating point."""
+"""Read and write numbers: counts, learning rates, sizes and lengths of time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from matrix.text.wording import quoted
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,_ \u00a0\u202f]\d{3})+", re.ASCII)
 _SUFFIXED = re.compile(r"(\d+\.?\d*) ?([kmgbt])(i?)", re.ASCII | re.IGNORECASE)
-_SUFFIX_POWERS = {"k": 1, "m": 2, "g": 3, "b": 3, "t": 4}
+# What the letter in `64k`, `7B` or `2T` multiplies by, as it is written. `G` is read as `B`.
+SUFFIXES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
+_SUFFIX_POWERS = {suffix.lower(): power for power, suffix in enumerate(SUFFIXES)} | {"g": 3}
 _EXACT = Context(prec=200, traps=[Inexact])
 # A rate with no finite decimal keeps as many digits as a trainer's double is sure to hold.
 _AS_A_DOUBLE = Context(prec=15)
@@ -35,6 +37,11 @@ def parse_decimal(text: str) -> Decimal:
     return Decimal(text)
 
 
+def suffix_value(suffix: str, base: int = 1000) -> int:
+    """What a suffix of either case multiplies by: 1,000 for `k`, and 1 for no suffix."""
+    return int(base ** _SUFFIX_POWERS[suffix.lower()])
+
+
 def parse_count(text: str, *, most: int = MAX_COUNT, least: int = 1, si: bool = False) -> int:
     """Read a whole number as people type it: `65536`, `65,536`, `2e12`, `64Ki`.
 
@@ -43,8 +50,9 @@ def parse_count(text: str, *, most: int = MAX_COUNT, least: int = 1, si: bool = 
     """
     text = text.strip()
     if suffixed := _SUFFIXED.fullmatch(text):
-        number, power = parse_decimal(suffixed[1]), _SUFFIX_POWERS[suffixed[2].lower()]
-        decimal, binary = (_EXACT.multiply(number, base**power) for base in (1000, 1024))
+        number, suffix = parse_decimal(suffixed[1]), suffixed[2]
+        decimal = _EXACT.multiply(number, suffix_value(suffix))
+        binary = _EXACT.multiply(number, suffix_value(suffix, base=1024))
         if not (si or suffixed[3]):
             raise ValueError(
                 f"{quoted(text)} may mean {int(binary)} or {int(decimal)}; write it in full"
@@ -112,6 +120,46 @@ class Rate:
 
     def __str__(self) -> str:
         return self.text
+
+
+def about(value: float, digits: int = 2) -> str:
+    """Write an estimate with no more digits than it deserves: `1,200`, `58`, `0.94`."""
+    return format(Decimal(f"{value:.{digits - 1}e}"), ",f")
+
+
+def amount(value: float, digits: int = 4) -> str:
+    """Write a measurement, keeping all of its whole part: `12,345`, `1.234`, `0.05321`."""
+    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+
+
+def compact(value: float, digits: int = 2) -> str:
+    """Write a rounded number with a suffix: `58`, `1.2k`, `3.4M`."""
+    rounded = float(f"{value:.{digits - 1}e}")
+    if not rounded:
+        return "0"
+    suffix = next((each for each in reversed(SUFFIXES) if rounded >= SUFFIXES[each]), "")
+    return about(rounded / SUFFIXES[suffix], digits) + suffix
+
+
+def likely_range(value: float | None, error: float) -> str:
+    """Write the range in which an estimate with this relative error likely lies: `48-71`."""
+    if value is None:
+        return ""
+    low, high = compact(value / (1 + error)), compact(value * (1 + error))
+    return low if low == high else f"{low}-{high}"
+
+
+def exact_tokens(tokens: int) -> str:
+    """Write a number of tokens with the largest suffix that loses nothing: `2T`, `1500M`."""
+    suffix = next((each for each in "TBM" if tokens % SUFFIXES[each] == 0), "")
+    return f"{tokens // SUFFIXES[suffix]}{suffix}"
+
+
+def as_size(gib: float) -> str:
+    """Write an amount of memory in the unit that suits it: `14.50 GiB`, `128 MiB`."""
+    if 0 < gib < 1 / 1024:
+        return f"{amount(gib * 2**20)} KiB"
+    return f"{gib:,.2f} GiB" if gib >= 1 else f"{amount(gib * 1024)} MiB"
 
 
 def neighbours(ascending: Sequence[int], value: int) -> list[int]:

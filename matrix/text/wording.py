@@ -5,7 +5,6 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Collection, Iterable, Sequence
-from decimal import Decimal
 
 _LONGEST_QUOTE = 60
 _LONGEST_SLUG = 48
@@ -79,8 +78,3 @@ def slug(text: str) -> str:
         text = "".join(letter for letter in letters if not unicodedata.combining(letter))
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-.")[:_LONGEST_SLUG]
     return safe or f"{zlib.crc32(text.encode(errors='replace')):08x}"
-
-
-def about(value: float, digits: int = 2) -> str:
-    """An estimate, to no more digits than it deserves: `1,200`, `58`, `0.94`."""
-    return format(Decimal(f"{value:.{digits - 1}e}"), ",f")

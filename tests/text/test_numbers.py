@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from matrix.text import numbers
 from matrix.text.numbers import Rate, as_slurm, as_words, divisors, parse_count, parse_minutes
 
 
@@ -90,3 +91,22 @@ def test_ambiguous_or_empty_times_are_refused(text):
 def test_both_written_forms_read_back():
     for minutes in (1, 59, 60, 1441, 100_000):
         assert parse_minutes(as_words(minutes)) == parse_minutes(as_slurm(minutes)) == minutes
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "text"),
+    [
+        (numbers.about, (1234.5,), "1,200"),
+        (numbers.amount, (12345.6,), "12,346"),
+        (numbers.amount, (0.053214,), "0.05321"),
+        (numbers.amount, (999.7, 3), "1,000"),
+        (numbers.compact, (999,), "1.0k"),
+        (numbers.compact, (6_738_415_616, 3), "6.74B"),
+        (numbers.likely_range, (1000, 0.25), "800-1.2k"),
+        (numbers.exact_tokens, (1_500_000_000,), "1500M"),
+        (numbers.exact_tokens, (64_000,), "64000"),
+        (numbers.as_size, (0.125,), "128 MiB"),
+    ],
+)
+def test_a_number_is_written_for_people(function, arguments, text):
+    assert function(*arguments) == text

@@ -7,8 +7,8 @@ from matrix.core.job import Job
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search
 from matrix.plan.spec.types import Spec
+from matrix.text.numbers import about
 from matrix.text.problem import Problem
-from matrix.text.wording import about
 
 
 @dataclass(frozen=True)

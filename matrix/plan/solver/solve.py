@@ -23,9 +23,9 @@ from matrix.plan.solver.space import SearchSpace
 from matrix.plan.solver.sweep import check_checkpoint_dirs, expand
 from matrix.plan.solver.variables import check_variables, node_variables, own_variables
 from matrix.plan.spec.types import Spec
-from matrix.text.numbers import HOUR
+from matrix.text.numbers import HOUR, about
 from matrix.text.problem import Location, Problem, has_errors
-from matrix.text.wording import about, count, listing, slug
+from matrix.text.wording import count, listing, slug
 
 TRIAL_STEPS = 30  # enough for a median once warm-up is dropped
 LONGEST_NAME = 128  # GitLab's cap on a name inside `needs`; Slurm allows more

@@ -7,10 +7,11 @@ from math import isclose
 
 from matrix.run.logs import failures
 from matrix.run.logs.jobs import LoggedJob, named_in_log
-from matrix.run.logs.log import Attempt, Finding, Log, amount
+from matrix.run.logs.log import Attempt, Finding, Log
 from matrix.run.logs.performance import find_memory, find_speed
 from matrix.run.logs.step_formats import ANY_TRAINER, SOURCES
 from matrix.run.logs.steps import Progress
+from matrix.text.numbers import amount
 from matrix.text.problem import InputError, Location, Problem
 from matrix.text.wording import count
 

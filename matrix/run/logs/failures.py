@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from matrix.catalog.trainers import Trainer
 from matrix.plan.measurements.key import SetupKey
-from matrix.run.logs.log import Attempt, Finding, Log, amount, size
+from matrix.run.logs.log import Attempt, Finding, Log
 from matrix.run.logs.oom import explain_oom
 from matrix.text.limits import MAX_COUNT
-from matrix.text.numbers import divisors, neighbours
+from matrix.text.numbers import amount, as_size, divisors, neighbours
 from matrix.text.wording import count, listing
 
 # Slurm ended the job, which was not at fault.
@@ -106,7 +106,7 @@ def explain_failure(failure: Finding, job: SetupKey | None, trainer: Trainer | N
 
 def _host_oom(failure: Finding, _: SetupKey | None) -> Iterator[str]:
     requested_gib = failure.figures.get("requested_gib")
-    asking = f" asking for {size(requested_gib)}" if requested_gib else ""
+    asking = f" asking for {as_size(requested_gib)}" if requested_gib else ""
     yield f"the host ran out of memory{asking}, not a GPU ({failure.source})"
     yield "ask Slurm for more (--mem=0 is the whole node), or load data with fewer workers"
 

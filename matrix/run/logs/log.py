@@ -231,14 +231,3 @@ def plausible(figures: Mapping[str, float | None]) -> Figures:
 def significant(value: float) -> float:
     """Without the noise of arithmetic. A count stays whole."""
     return value if isinstance(value, int) else float(f"{value:.6g}")
-
-
-def size(gib: float) -> str:
-    if 0 < gib < 1 / 1024:
-        return f"{amount(gib * 2**20)} KiB"
-    return f"{gib:,.2f} GiB" if gib >= 1 else f"{amount(gib * 1024)} MiB"
-
-
-def amount(value: float) -> str:
-    """`12,345`, `1.234`, `0.05321`."""
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"

@@ -7,7 +7,8 @@ from matrix.catalog.trainers import Trainer
 from matrix.core.constraints import micro_batches
 from matrix.plan.measurements.key import SetupKey
 from matrix.run.logs.error_formats import PYTORCH, TENSORFLOW
-from matrix.run.logs.log import Finding, size
+from matrix.run.logs.log import Finding
+from matrix.text.numbers import as_size
 from matrix.text.wording import count
 
 # Published logs show 1.1 to 1.6 GiB for the CUDA context. NCCL adds more on the large GPUs, so
@@ -24,7 +25,7 @@ def explain_oom(finding: Finding, job: SetupKey | None, trainer: Trainer | None)
     cause = _cause(figures, finding.source)
     message = f"{finding.source} ran out of GPU memory"
     if "requested_gib" in figures:
-        message += f" asking for {size(figures['requested_gib'])}"
+        message += f" asking for {as_size(figures['requested_gib'])}"
     if finding.source == TENSORFLOW and finding.detail:
         message += f", for {finding.detail}"
     message += finding.place
@@ -66,12 +67,13 @@ def _idle_gib(figures: Mapping[str, float], source: str) -> float:
 def _memory_breakdown(figures: Mapping[str, float]) -> Iterator[str]:
     if {"allocated_gib", "outside_gib"} <= figures.keys():
         yield (
-            f"{size(figures['capacity_gib'])} = {size(figures['allocated_gib'])} allocated"
-            f" + {size(max(figures['reserved_gib'] - figures['allocated_gib'], 0))} cached"
-            f" + {size(figures['outside_gib'])} outside + {size(figures['free_gib'])} free"
+            f"{as_size(figures['capacity_gib'])} = {as_size(figures['allocated_gib'])} allocated"
+            f" + {as_size(max(figures['reserved_gib'] - figures['allocated_gib'], 0))} cached"
+            f" + {as_size(figures['outside_gib'])} outside + {as_size(figures['free_gib'])} free"
         )
     elif {"allocated_gib", "capacity_gib"} <= figures.keys():
-        yield f"{size(figures['allocated_gib'])} of {size(figures['capacity_gib'])} was allocated"
+        allocated, capacity = as_size(figures["allocated_gib"]), as_size(figures["capacity_gib"])
+        yield f"{allocated} of {capacity} was allocated"
 
 
 def _advice(
@@ -79,13 +81,13 @@ def _advice(
 ) -> Iterator[str]:
     if cause == "outside":
         yield (
-            f"{size(figures['outside_gib'])} was held outside this process's allocator;"
+            f"{as_size(figures['outside_gib'])} was held outside this process's allocator;"
             f" a context takes about {CONTEXT_GIB} GiB at most"
         )
         yield "look in nvidia-smi for another process, or for other ranks on this GPU, and free it"
     elif cause == "fragmentation":
         yield (
-            f"fragmentation: {size(_idle_gib(figures, source))} was reserved but unused,"
+            f"fragmentation: {as_size(_idle_gib(figures, source))} was reserved but unused,"
             " in pieces too small for the request"
         )
         if source == TENSORFLOW:
@@ -93,11 +95,12 @@ def _advice(
         else:
             yield "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (or max_split_size_mb:128)"
     elif cause == "capped":
-        yield f"the GPU had room, but the process was allowed only {size(figures['allowed_gib'])}"
+        allowed = as_size(figures["allowed_gib"])
+        yield f"the GPU had room, but the process was allowed only {allowed}"
         yield "raise the limit given to torch.cuda.set_per_process_memory_fraction"
     elif cause == "too-big":
         needed_gib = figures["allocated_gib"] + figures["requested_gib"]
-        yield f"the model is too big at this batch: its tensors alone reached {size(needed_gib)}"
+        yield f"the model is too big at this batch: its tensors alone reached {as_size(needed_gib)}"
     if source.endswith("Caffe") and not (job and job.trainer == "nvcaffe"):
         yield "batch_size is per GPU, so more GPUs do not help; iter_size accumulates"
 
@@ -110,7 +113,7 @@ def other_gpu(oom: Finding, job: SetupKey) -> str:
     excess_gib = capacity_gib - expected_gib
     if (abs(excess_gib) if oom.source == PYTORCH else excess_gib) <= NOTABLE_SHARE * expected_gib:
         return ""
-    return f"the spec's {job.gpu} has {size(expected_gib)}, this GPU {size(capacity_gib)}"
+    return f"the spec's {job.gpu} has {as_size(expected_gib)}, this GPU {as_size(capacity_gib)}"
 
 
 def _smaller_micro_batch(job: SetupKey | None, trainer: Trainer | None) -> str:

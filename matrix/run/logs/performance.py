@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from matrix.plan.measurements.key import SetupKey
-from matrix.run.logs.log import Finding, Log, amount, size
+from matrix.run.logs.log import Finding, Log
 from matrix.run.logs.step_formats import SOURCES
 from matrix.run.logs.steps import Figures, StepTimes
+from matrix.text.numbers import amount, as_size
 
 _UNITS = {
     "step_s": "s a step",
@@ -89,6 +90,8 @@ def find_memory(log: Log) -> Finding | None:
     if peak is None:
         return None
     shown = [
-        f"{size(peak.figures[n])} {word}" for n, word in _MEMORY_WORDS.items() if n in peak.figures
+        f"{as_size(peak.figures[n])} {word}"
+        for n, word in _MEMORY_WORDS.items()
+        if n in peak.figures
     ]
     return replace(peak, message=f"peak of {', '.join(shown)}")

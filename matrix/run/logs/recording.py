@@ -10,9 +10,9 @@ from matrix.plan.estimate.speed import speed_at
 from matrix.plan.measurements.evidence import FIGURES, Record, Run
 from matrix.run.logs.diagnosis import Diagnosis
 from matrix.run.logs.jobs import LoggedJob, SpecJobs
-from matrix.run.logs.log import amount, plausible, significant, size
+from matrix.run.logs.log import plausible, significant
 from matrix.run.logs.oom import NOTABLE_SHARE, other_gpu
-from matrix.text.numbers import parse_decimal
+from matrix.text.numbers import amount, as_size, parse_decimal
 from matrix.text.problem import Problem
 from matrix.text.wording import count, listing, quoted
 
@@ -84,7 +84,8 @@ def impossibility(run: Diagnosis, setup: Setup | None) -> str:
         return f"it ran on another GPU: {other}"
     peak_gib = max(run.memory.figures.values()) if run.memory else 0
     if peak_gib > (1 + NOTABLE_SHARE) * (capacity_gib := key.memory_mib / 1024):
-        return f"its peak of {size(peak_gib)} is more than {key.gpu} has, {size(capacity_gib)}"
+        peak, capacity = as_size(peak_gib), as_size(capacity_gib)
+        return f"its peak of {peak} is more than {key.gpu} has, {capacity}"
     if run.step_s and (share := mfu(setup, run.step_s) or 0) > 1:
         return f"{amount(run.step_s)} s a step would be an MFU of {share:,.0%} on its GPUs"
     return ""

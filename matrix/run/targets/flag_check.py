@@ -15,9 +15,9 @@ from matrix.plan.spec.options import Option, option_name, read_options
 from matrix.plan.spec.types import Spec
 from matrix.run.targets.flags import JobFlags
 from matrix.run.targets.own_shell import find_file
-from matrix.text.numbers import as_words
+from matrix.text.numbers import about, as_words, suffix_value
 from matrix.text.problem import Problem, Severity
-from matrix.text.wording import about, listing
+from matrix.text.wording import listing
 
 _OFF = ("false", "no", "0")
 # In `llama3_8b` and `qwen3_1_7b`, a digit before the size may be a version or a part of the size.
@@ -215,7 +215,7 @@ def _names_another(name: str, model: Model) -> bool:
         other = find_model(known)
         return (other.layers, other.hidden, other.ffn) != (model.layers, model.hidden, model.ffn)
     sizes = [
-        float(number) * {"b": 1e9, "m": 1e6}[unit]
+        float(number) * suffix_value(unit)
         for before, digits, unit in _SIZE_IN_NAME.findall(name)
         for number in (digits, f"{before or 0}.{digits}")
     ]
