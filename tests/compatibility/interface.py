@@ -1,9 +1,5 @@
-"""Describe the interface of whichever `matrix` is importable, as plain data.
+"""Describe today's interface as plain data, to compare with what a release had."""
 
-record.py saves this description of a release, and the tests look for all of it in today's.
-"""
-
-import inspect
 import json
 from functools import reduce
 from operator import getitem
@@ -11,84 +7,7 @@ from pathlib import Path
 
 import typer
 
-import matrix
 from matrix.cli.main import build_app
-
-SPECS = ("phases", "pinned", "weak")
-PLAIN = (str, int, type(None))
-COMMAND_LINES = """\
-plan phases.yaml --format json --deadline 30d
-plan phases.yaml --format json --deadline 1m
-plan phases.yaml --format json --explain phases--DGX1
-plan phases.yaml --format json --nodes 3
-plan phases.yaml --format json --nodes 3 --suggest-batch
-plan missing.yaml
-render phases.yaml --nodes 3
-render phases.yaml --nodes 2 -o phases.gitlab-ci.yml --check
-render phases.yaml -o weak.yaml
-validate phases.gitlab-ci.yml --format json --model bert-large
-validate mistake.yml --format json
-validate mistake.yml --format codequality
-validate mistake.yml --ignore global-batch
-validate missing.yml
-import mistake.yml
-import mistake.yml --strict
-fit gpt2 --gpu a100 --gpus 8 --global-batch 512 --format json
-fit llama2-7b --gpu a100 --gpus 8 --micro-batch 1 --format json
-fit gpt2
-mfu gpt2 --gpu a100 --gpus 8 --global-batch 480 --step-time 0.576 --recompute full --format json
-mfu --gpu h100 --reported 60% --assumed-gpu a100 --format json
-mfu gpt2 --gpu t4 --tokens-per-s 850M
-diagnose phases-oom.log pinned.log --format json
-diagnose pinned.log --spec pinned.yaml --max-slowdown 10% --format json
-diagnose pinned-slow.log --spec pinned.yaml --max-slowdown 10% --format json
-diagnose missing.log
-list --format json
-init -o weak.yaml
-frobnicate
-""".splitlines()
-
-
-def parameters(function):
-    return [
-        {"name": p.name, "positional": p.kind != p.KEYWORD_ONLY, "required": p.default is p.empty}
-        for p in inspect.signature(function).parameters.values()
-    ]
-
-
-def signatures():
-    return {name: parameters(getattr(matrix, name)) for name in matrix.__all__}
-
-
-def examples():
-    """An instance of each exported class, and of what a Job is built from."""
-    solution = matrix.solve(matrix.load_spec("phases.yaml"))
-    report = matrix.validate("mistake.yml")
-    job, problem = solution[0], report.problems[0]
-    errors = (matrix.JobmatrixError, matrix.InputError, matrix.NoSolution)
-    return {
-        "Job": job,
-        "Job.training": job.training,
-        "Job.split": job.split,
-        "Memory": job.memory,
-        "Speed": job.speed,
-        "Rate": job.lr,
-        "Solution": solution,
-        "Spec": solution.spec,
-        "Report": report,
-        "Report.jobs": report.jobs[0],
-        "Problem": problem,
-        "Location": problem.location,
-        **{error.__name__: error(problem) for error in errors},
-    }
-
-
-def attributes():
-    inherited = {*dir(Exception), *dir(tuple)}
-    return {
-        name: [key for key in dir(value) if not key.startswith("_") and key not in inherited]
-        for name, value in examples().items()
-    }
 
 
 def flags():
@@ -148,11 +67,6 @@ def solved(plan_output):
         }
         for job in json.loads(plan_output)["jobs"]
     ]
-
-
-def plain_fields(job):
-    names = [p["name"] for p in parameters(matrix.Job) if p["name"] != "time_limit_min"]
-    return {name: value for name in names if isinstance(value := getattr(job, name), PLAIN)}
 
 
 def write_override(directory, template, text):

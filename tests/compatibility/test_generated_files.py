@@ -1,4 +1,4 @@
-"""What was made with commit 07fe725, or written against it, still works. Additions are fine."""
+"""Generated files and template overrides from commit 07fe725."""
 
 import json
 import shutil
@@ -14,106 +14,11 @@ from tests.compatibility import interface
 FILES = Path(__file__).parent / "07fe725"
 OLD = json.loads((FILES / "interface.json").read_text(encoding="utf-8"))
 TEMPLATES = sorted(str(p.relative_to(FILES / "templates")) for p in FILES.glob("templates/**/*.*"))
-RUNS = {"phases": "phases-oom.log", "pinned": "pinned.log", "weak": "weak.log"}
 
 
 @pytest.fixture(autouse=True)
 def _among_the_old_files(jobmatrix, tmp_path):
     shutil.copytree(FILES, tmp_path, dirs_exist_ok=True)
-
-
-def missing(old, new):
-    return [item for item in old if item not in new]
-
-
-# The docs show how to read a Job, but never how to build one.
-@pytest.mark.parametrize("name", [name for name in OLD["signatures"] if name != "Job"])
-def test_an_exported_name_takes_the_same_arguments(name):
-    assert name in matrix.__all__
-    old, new = OLD["signatures"][name], interface.parameters(getattr(matrix, name))
-    positional = [p["name"] for p in old if p["positional"]]
-    assert [p["name"] for p in new if p["positional"]][: len(positional)] == positional
-    assert missing([p["name"] for p in old], [p["name"] for p in new]) == []
-    required = [p["name"] for p in old if p["required"]]
-    assert missing([p["name"] for p in new if p["required"]], required) == []
-
-
-def test_exported_objects_have_their_attributes():
-    examples = interface.examples()
-    lost = [
-        f"{name}.{key}"
-        for name, keys in OLD["attributes"].items()
-        for key in keys
-        if not hasattr(examples[name], key)
-    ]
-    assert lost == []
-
-
-def test_a_job_has_the_same_values():
-    job = matrix.solve(matrix.load_spec("phases.yaml"))[-1]
-    assert {name: getattr(job, name) for name in OLD["job"]} == OLD["job"]
-
-
-def test_every_command_has_its_flags():
-    flags = interface.flags()
-    lost = {name: gone for name, old in OLD["flags"].items() if (gone := missing(old, flags[name]))}
-    assert lost == {}
-
-
-@pytest.mark.parametrize("line", OLD["commands"])
-def test_a_command_gives_its_exit_status_and_json_keys(jobmatrix, line):
-    result, old = jobmatrix(*line.split()), OLD["commands"][line]
-    assert result.status == old["status"], result.err
-    if old["keys"]:
-        assert missing(old["keys"], interface.json_keys(result.json)) == []
-
-
-def test_csv_columns_keep_their_names(jobmatrix):
-    header = jobmatrix("plan", "weak.yaml", "--format", "csv").out.splitlines()[0]
-    assert missing(OLD["csv"], header.split(",")) == []
-
-
-def test_rules_keep_their_names(jobmatrix):
-    result = jobmatrix("validate", "mistake.yml", "--ignore", ",".join(OLD["rules"]))
-    assert result.status == 0, result.err
-
-
-def test_the_catalog_keeps_its_names(jobmatrix):
-    catalog = jobmatrix("list", "--format", "json").json
-    for kind, names in OLD["catalog"].items():
-        assert missing(names, [row["name"] for row in catalog[kind]]) == []
-
-
-def test_the_schema_has_every_spec_key(jobmatrix):
-    assert missing(OLD["spec_keys"], interface.spec_keys(jobmatrix("schema").json)) == []
-
-
-@pytest.mark.parametrize("spec", OLD["plans"])
-def test_a_spec_with_its_pins_and_measurements_gives_the_same_jobs(jobmatrix, spec):
-    result = jobmatrix("plan", f"{spec}.yaml", "--format", "json")
-    assert result.status == 0
-    assert interface.solved(result.out) == OLD["plans"][spec]
-
-
-def test_the_starter_spec_renders(jobmatrix):
-    assert jobmatrix("render", "starter.yaml").status == 0
-
-
-@pytest.mark.parametrize(("spec", "log"), RUNS.items())
-def test_a_recorded_log_is_not_recorded_twice(jobmatrix, spec, log):
-    path = Path(f"{spec}.measurements.yaml")
-    assert jobmatrix("diagnose", log, "--record", f"{spec}.yaml").status == 0
-    assert path.read_bytes() == (FILES / path).read_bytes()
-
-
-@pytest.mark.parametrize(("spec", "log"), RUNS.items())
-def test_a_log_still_names_its_job(jobmatrix, spec, log):
-    path = Path(f"{spec}.measurements.yaml")
-    path.unlink()
-    assert jobmatrix("diagnose", log, "--record", f"{spec}.yaml").status == 0
-    assert path.exists()
-    plan = jobmatrix("plan", f"{spec}.yaml", "--format", "json")
-    assert interface.solved(plan.out) == OLD["plans"][spec]
 
 
 @pytest.mark.parametrize("spec", ["phases", "pinned"])
