@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from matrix.check.launch.solution import check_launch
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.types import Spec
 from matrix.run.targets import gitlab
 from matrix.run.targets.generated import Options
-from matrix.run.targets.launch_check import check_launch
-from matrix.run.targets.own_shell import check_ranks, has_shell
+from matrix.run.targets.own_shell import has_shell
 from matrix.run.targets.shell import shell_word
 from matrix.text.problem import NoSolution, Problem, has_errors
 
@@ -40,7 +40,7 @@ def check_script(solution: Solution) -> list[Problem]:
     spec = solution.spec
     if not (spec.launch.script and has_shell(spec)):
         return []
-    return [p for p in (*check_launch(solution), *check_ranks(solution)) if p.severity != "note"]
+    return [p for p in check_launch(solution) if p.severity != "note"]
 
 
 def render(
@@ -55,7 +55,7 @@ def render(
 
     The words of `part` tell this file from others of the same spec that one pipeline may include.
     """
-    if has_errors(problems := list(check_launch(solution))):
+    if has_errors(problems := check_launch(solution)):
         raise NoSolution(*problems)
     spec = solution.spec
     usual = f"jobmatrix render {shell_word(spec.path.name if spec.path else spec.name)}"

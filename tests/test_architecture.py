@@ -20,8 +20,8 @@ DOCS = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
 ORDER = """
     text core.batch core.precision core.layout catalog core
     plan.estimate plan.spec plan.measurements plan.solver
-    run.logs check.readers run.targets api
-    check.infer check.rules check.validator check.importer
+    run.logs check.readers check.infer run.targets check.launch api
+    check.rules check.validator check.importer
     plan run check cli __init__ __main__
 """.split()  # noqa: SIM905
 MODULES = {

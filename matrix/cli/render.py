@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from matrix.check.launch.solution import check_launch
 from matrix.cli import selection as flags
 from matrix.cli.files import write_file
 from matrix.cli.options import usage_error
@@ -21,8 +22,6 @@ from matrix.run.targets.generated import (
     render_arguments,
 )
 from matrix.run.targets.gitlab import STYLES
-from matrix.run.targets.launch_check import check_launch
-from matrix.run.targets.own_shell import check_ranks
 from matrix.run.targets.shell import shell_word
 from matrix.text.problem import (
     JobmatrixError,
@@ -96,7 +95,7 @@ def render(
     solution = chosen.solve(loaded, evidence, target.check)
     problems = list(solution.problems)
     if not has_errors(problems):
-        problems += [*check_launch(solution), *check_ranks(solution)]
+        problems += check_launch(solution)
     if has_errors(problems):
         raise NoSolution(*problems)
     report(problem for problem in problems if problem.severity != "note")

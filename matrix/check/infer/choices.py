@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from matrix.catalog.trainers import Setting, Trainer
 from matrix.check.infer import vocabulary as names
-from matrix.check.infer.command import TrainingCommand
+from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.names import generated_parts, short_name
 from matrix.check.readers.description import Value
 from matrix.core.layout import CHOICES
@@ -20,7 +20,7 @@ _CHOICE_IN_NAME = re.compile(
 )
 
 
-def read_choices(command: TrainingCommand, trainer: Trainer) -> dict[str, dict[str, Value | None]]:
+def read_choices(command: Invocation, trainer: Trainer) -> dict[str, dict[str, Value | None]]:
     """Precision, sharding and the like. A choice that only the name gives has no place."""
     choices: dict[str, dict[str, Value | None]] = {}
     for setting in trainer.settings:
@@ -46,7 +46,7 @@ def read_choices(command: TrainingCommand, trainer: Trainer) -> dict[str, dict[s
     return choices
 
 
-def choices_in_name(command: TrainingCommand) -> dict[str, str]:
+def choices_in_name(command: Invocation) -> dict[str, str]:
     name = (generated_parts(command) or ("", short_name(command)))[1].lower()
     return {
         "sharding" if sharding else "recompute": sharding or recompute
@@ -54,7 +54,7 @@ def choices_in_name(command: TrainingCommand) -> dict[str, str]:
     }
 
 
-def _chosen_by(command: TrainingCommand, setting: Setting) -> dict[str, Value | None]:
+def _chosen_by(command: Invocation, setting: Setting) -> dict[str, Value | None]:
     if value := command.first((*names.variables_of(setting), setting.flag or "")):
         spelled = (choice for choice, word in setting.values.items() if word == value.text)
         if (choice := next(spelled, value.text)) in CHOICES[setting.holds]:
@@ -77,7 +77,7 @@ def _is_on(switch: Value) -> bool:
     return switch.text.lower() not in _OFF and bool(switch.text or is_bare_flag)
 
 
-def _number_formats(command: TrainingCommand) -> Iterator[tuple[str, Value]]:
+def _number_formats(command: Invocation) -> Iterator[tuple[str, Value]]:
     for name in names.FORMAT_NAMES:
         if value := command.get(name):
             text = value.text.lower().removesuffix("-mixed")

@@ -13,7 +13,7 @@ from matrix.catalog.hardware import Gpu, NodeType, node_of
 from matrix.catalog.lookup import canonical_name
 from matrix.catalog.models import Model, find_model
 from matrix.catalog.trainers import Setting, Trainer, find_trainer
-from matrix.check.infer.command import TrainingCommand
+from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.names import NodeLabel, ParsedName
 from matrix.check.infer.vocabulary import CONFIG_FILES, MODEL_NAMES, UNEVEN_STAGES
 from matrix.check.readers.description import Document, JobDescription, Value
@@ -75,7 +75,7 @@ class Expected(Generic[T]):
 class InferredJob:
     """What the file does not settle is None, or missing from its mapping."""
 
-    command: TrainingCommand
+    command: Invocation
     trainer: Trainer
     trainer_is_known: bool  # and not guessed from the names of its settings
     settings: dict[str, Value]  # by quantity: "micro_batch", "tp", "lr"

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from matrix.catalog.trainers import Trainer, all_trainers
-from matrix.check.infer.command import CommandFinder, TrainingCommand
 from matrix.check.infer.expected import expect_from_peers, expect_from_spec
+from matrix.check.infer.invocation import CommandFinder, Invocation
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.names import NameReader
 from matrix.check.infer.peers import add_labels, find_workloads, group_by, placement
@@ -31,7 +31,7 @@ class Matrix:
     workloads: Sequence[Sequence[InferredJob]]  # the jobs that ought to agree
     assumed: Counter[tuple[str, str]]  # how many jobs, by the guess and the flag that settles it
     alone: Sequence[str]  # the jobs that are compared with no other
-    commands: Sequence[TrainingCommand]  # each job's main command, whether it trains or not
+    commands: Sequence[Invocation]  # each job's main command, whether it trains or not
     missing: Sequence[Job] = ()  # the spec's jobs that no file has
 
     @property
@@ -140,7 +140,7 @@ def find_missing(matrices: Sequence[Matrix]) -> None:
 
 
 def _read_jobs(
-    commands: Sequence[TrainingCommand], candidates: Sequence[Trainer], options: Options
+    commands: Sequence[Invocation], candidates: Sequence[Trainer], options: Options
 ) -> tuple[list[InferredJob], Counter[tuple[str, str]]]:
     """The jobs that train, and what had to be assumed about them."""
     spec = options.spec

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from matrix.catalog.hardware import NodeType, find_node_type
 from matrix.catalog.lookup import entries, fold
-from matrix.check.infer.command import TrainingCommand
+from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.vocabulary import NODE_TYPE_VARIABLES
 from matrix.check.readers.description import Template
 from matrix.core.layout import AXIS_NAMES
@@ -188,7 +188,7 @@ class NameReader:
             return self._own[name]
         return find_node_type(name) if name in entries("node_types") else None
 
-    def read(self, command: TrainingCommand) -> tuple[ParsedName, ParsedName, list[NodeLabel]]:
+    def read(self, command: Invocation) -> tuple[ParsedName, ParsedName, list[NodeLabel]]:
         """The name, the comment above it, and each place that names a node type, the best first."""
         job, labels = command.job, self._node_labels(command)
         if parts := generated_parts(command):
@@ -212,7 +212,7 @@ class NameReader:
             rest = re.sub(r"^#\s*(\d+)[ x]*/", r"\1 nodes ", rest)
         return node_types, parse_name(rest)
 
-    def _node_labels(self, command: TrainingCommand) -> list[NodeLabel]:
+    def _node_labels(self, command: Invocation) -> list[NodeLabel]:
         job, labels = command.job, []
         if value := command.first(NODE_TYPE_VARIABLES):
             exact = self._spellings.get(fold(value.text))
@@ -259,7 +259,7 @@ class NameReader:
         return tuple(names), rest + text[kept_to:]
 
 
-def short_name(command: TrainingCommand) -> str:
+def short_name(command: Invocation) -> str:
     """A CI job's name. A file goes by its own, or by its folder's if its own says nothing."""
     if command.is_ci:
         return command.job.definition
@@ -267,7 +267,7 @@ def short_name(command: TrainingCommand) -> str:
     return Path(os.path.abspath(path)).parent.name if path.stem in _PLAIN_FILES else path.stem  # noqa: PTH100
 
 
-def generated_parts(command: TrainingCommand) -> tuple[str, str] | None:
+def generated_parts(command: Invocation) -> tuple[str, str] | None:
     """The spec's name, and the part that `render` worked out.
 
     The node type, the phase and a sweep's labels are the user's own words, whatever they look like.

@@ -15,7 +15,7 @@ from matrix.catalog.models import Model
 from matrix.catalog.trainers import Trainer
 from matrix.check.infer import vocabulary as names
 from matrix.check.infer.choices import read_choices
-from matrix.check.infer.command import TrainingCommand
+from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.names import NameReader, ParsedName, most_named
 from matrix.check.infer.size import granted_gpus, stated_gpus_per_node, stated_total
@@ -83,7 +83,7 @@ class JobReader:
         self._options, self._names = options, name_reader
         self.assumed: Counter[tuple[str, str]] = Counter()  # what, and the flag that settles it
 
-    def read(self, command: TrainingCommand, trainer: Trainer, is_known: bool) -> InferredJob:
+    def read(self, command: Invocation, trainer: Trainer, is_known: bool) -> InferredJob:
         name, comment, node_labels = self._names.read(command)
         settings, conflicts = _find_settings(command, trainer)
         counts, rate, invalid = _parse_settings(settings)
@@ -159,7 +159,7 @@ def _is_written(job: InferredJob, quantity: str) -> bool:
     return quantity in job.settings and job.settings[quantity].known
 
 
-def _runs_on_one_node(command: TrainingCommand) -> bool:
+def _runs_on_one_node(command: Invocation) -> bool:
     """Where no node count is given, torchrun takes one. Others may get theirs from elsewhere."""
     is_seen = command.main is not None and not command.main.partial
     return is_seen and command.launcher is not None and command.launcher.launcher == "torchrun"
@@ -187,7 +187,7 @@ def _add_stated_size(job: InferredJob) -> None:
 
 
 def _find_settings(
-    command: TrainingCommand, trainer: Trainer
+    command: Invocation, trainer: Trainer
 ) -> tuple[dict[str, Value], dict[str, tuple[Value, Value]]]:
     """The value in force for each quantity, and those that are given twice and differently."""
     found: dict[str, list[Value]] = {}
@@ -245,13 +245,13 @@ def _last_batch(schedule: Value) -> Value:
         return schedule._replace(known=False)
 
 
-def _is_known(command: TrainingCommand, value: Value) -> bool:
+def _is_known(command: Invocation, value: Value) -> bool:
     """In a script or a config, a word where a number belongs is a blank for someone to fill in."""
     is_a_blank = not command.is_ci and value.text and not _NUMBER_LIKE.fullmatch(value.text)
     return value.known and value.text != "auto" and not is_a_blank
 
 
-def _node_counts(command: TrainingCommand, written: list[Value]) -> list[Value]:
+def _node_counts(command: Invocation, written: list[Value]) -> list[Value]:
     """A variable or a config's count, then the allocation's. The rule `allocation` has the rest."""
     asked = [value for value in command.node_counts if value.known][:1] or command.node_counts
     value = written[0] if written else command.first(names.NODE_VARIABLES)
@@ -320,7 +320,7 @@ def _add_defaults(job: InferredJob) -> None:
         del counts["vpp"]
 
 
-def _find_gpu(command: TrainingCommand, node: NodeType | None, name: ParsedName) -> Gpu | None:
+def _find_gpu(command: Invocation, node: NodeType | None, name: ParsedName) -> Gpu | None:
     """From GPU_TYPE, the node type, or a word such as `v100` in a tag, an option or the name."""
     stated = command.get("GPU_TYPE")
     if node and (not stated or stated.text == node.gpu.name):

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from matrix.check.infer import vocabulary as names
-from matrix.check.infer.command import TrainingCommand
+from matrix.check.infer.invocation import Invocation
 from matrix.check.readers.description import Allocation, Value
 from matrix.text.limits import MAX_GPUS_PER_NODE, MAX_NODES
 
@@ -34,7 +34,7 @@ def ranks_per_node(allocation: Allocation | None, nodes: int | None) -> Count | 
     return count_of(allocation.ranks_per_node)
 
 
-def granted_gpus(command: TrainingCommand, nodes: int | None) -> Count | None:
+def granted_gpus(command: Invocation, nodes: int | None) -> Count | None:
     """The GPUs that the job can see on each node."""
     visible = command.variables.get("CUDA_VISIBLE_DEVICES")
     launcher = command.launcher
@@ -46,7 +46,7 @@ def granted_gpus(command: TrainingCommand, nodes: int | None) -> Count | None:
     return _slurm_gpus(command, nodes)
 
 
-def _slurm_gpus(command: TrainingCommand, nodes: int | None) -> Count | None:
+def _slurm_gpus(command: Invocation, nodes: int | None) -> Count | None:
     if (slurm := command.step or command.scheduler) is None:
         return None
     if slurm.gpus_per_node:
@@ -58,7 +58,7 @@ def _slurm_gpus(command: TrainingCommand, nodes: int | None) -> Count | None:
     return Count(each.number * tasks.number, each.value) if each and tasks else None
 
 
-def tasks_are_ranks(command: TrainingCommand) -> bool:
+def tasks_are_ranks(command: Invocation) -> bool:
     """Whether srun starts the trainer itself, and not something that starts it several times."""
     step = command.step
     has_several = step and any(map(_is_several, (step.ranks_per_node, step.ranks)))
@@ -69,7 +69,7 @@ def _is_several(value: Value | None) -> bool:
     return (count := count_of(value)) is not None and count.number > 1
 
 
-def stated_gpus_per_node(command: TrainingCommand, nodes: int | None) -> Count | None:
+def stated_gpus_per_node(command: Invocation, nodes: int | None) -> Count | None:
     """The ranks that a launcher starts; else a variable; else the GPUs that the job is given."""
     launched = ranks_per_node(command.launcher, nodes)
     if launched is None and tasks_are_ranks(command):
@@ -84,7 +84,7 @@ def stated_gpus_per_node(command: TrainingCommand, nodes: int | None) -> Count |
     return found if found and found.number <= MAX_GPUS_PER_NODE else None
 
 
-def stated_total(command: TrainingCommand, nodes: int | None) -> Count | None:
+def stated_total(command: Invocation, nodes: int | None) -> Count | None:
     """The ranks in all, where something counts them."""
     totals = [command.launcher.ranks if command.launcher else None]
     totals += [command.step.ranks] if command.step and tasks_are_ranks(command) else []

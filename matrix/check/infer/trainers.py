@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from matrix.catalog.lookup import canonical_name, fold
 from matrix.catalog.trainers import Setting, Trainer, find_trainer
-from matrix.check.infer.command import TRAINS, TrainingCommand
+from matrix.check.infer.invocation import TRAINS, Invocation
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.names import short_name
 from matrix.check.infer.peers import group_by, majority
@@ -47,19 +47,19 @@ class _Match(NamedTuple):
 
 
 def match_trainers(
-    commands: Sequence[TrainingCommand],
+    commands: Sequence[Invocation],
     candidates: Sequence[Trainer],
     given: Trainer | None,
     preferred: Trainer | None,
-) -> dict[TrainingCommand, tuple[Trainer, ...]]:
+) -> dict[Invocation, tuple[Trainer, ...]]:
     """The commands that train, each with the trainers that fit it best; the first is taken.
 
     A tie goes to what the other jobs use, so that a slip changes no trainer.
     """
     known = {name for t in candidates for s in t.settings for name in (*variables_of(s), s.flag)}
     by_names: dict[object, list[_Match]] = {}
-    best: dict[TrainingCommand, list[_Match]] = {}
-    trainers: dict[TrainingCommand, tuple[Trainer, ...]] = {}
+    best: dict[Invocation, list[_Match]] = {}
+    trainers: dict[Invocation, tuple[Trainer, ...]] = {}
     for command in commands:
         if _is_a_tool(command):
             continue
@@ -85,11 +85,11 @@ def match_trainers(
     return trainers
 
 
-def names_its_trainer(command: TrainingCommand) -> bool:
+def names_its_trainer(command: Invocation) -> bool:
     return command.is_generated or _configured_trainer(command) is not None
 
 
-def _configured_trainer(command: TrainingCommand) -> Trainer | None:
+def _configured_trainer(command: Invocation) -> Trainer | None:
     """A config's format tells its trainer. Some only stand beside another trainer's flags."""
     for config in command.configs:
         if config.settings and (config.format not in SIDE_CONFIGS or not command.main):
@@ -108,7 +108,7 @@ def _named(name: str) -> Trainer:
 
 
 def _plausible(
-    command: TrainingCommand, candidates: Sequence[Trainer], preferred: Trainer | None
+    command: Invocation, candidates: Sequence[Trainer], preferred: Trainer | None
 ) -> tuple[Trainer, ...]:
     """The trainers worth trying. The last, if any, is a script that goes by the common names."""
     if command.is_ci and not command.flags:
@@ -123,7 +123,7 @@ def _plausible(
     return (*trainers, _generic_with_flags(tuple(flags.items()))) if flags else tuple(trainers)
 
 
-def _is_ruled_out(command: TrainingCommand, trainer: Trainer) -> bool:
+def _is_ruled_out(command: Invocation, trainer: Trainer) -> bool:
     """Many scripts have `--batch_size`. It takes more than that to point to one trainer."""
     factors = [setting for setting in trainer.settings if setting.holds in FACTORS]
     flags = [setting.flag for setting in factors if setting.flag in command.flags]
@@ -138,7 +138,7 @@ def _is_ruled_out(command: TrainingCommand, trainer: Trainer) -> bool:
     return not command.is_ci
 
 
-def _is_in_shape(command: TrainingCommand, batch: str) -> bool:
+def _is_in_shape(command: Invocation, batch: str) -> bool:
     """MLPerf's names give nodes x GPUs x one GPU's batch."""
     value = command.get(batch)
     return bool(value and value.text in re.findall(r"\dx\d+x0*(\d+)", short_name(command)))
@@ -157,7 +157,7 @@ def _generic_with_flags(flags: tuple[tuple[str, str], ...]) -> Trainer:
 
 
 def _best_matches(
-    command: TrainingCommand, candidates: Sequence[Trainer], declared: Trainer | None
+    command: Invocation, candidates: Sequence[Trainer], declared: Trainer | None
 ) -> list[_Match]:
     matches = [_match(command, trainer) for trainer in ([declared] if declared else candidates)]
     if declared and not matches[0].quantities & FACTORS.keys():
@@ -174,7 +174,7 @@ def _best_matches(
     return [m for m in matches if m.trainer.description != _BY_COMMON_NAMES] or matches
 
 
-def _declared(command: TrainingCommand, preferred: Trainer | None) -> Trainer | None:
+def _declared(command: Invocation, preferred: Trainer | None) -> Trainer | None:
     """The trainer that a generated job names, or spells out."""
     if not command.is_generated:
         return None
@@ -197,7 +197,7 @@ def _spelled_out(name: str, text: str) -> Trainer:
     return Trainer(name, settings, parallelism=AXIS_NAMES, uneven_stages=True)
 
 
-def _match(command: TrainingCommand, trainer: Trainer) -> _Match:
+def _match(command: Invocation, trainer: Trainer) -> _Match:
     quantities: set[str] = set()
     names: set[str] = set()
     score = lacking = 0
@@ -216,7 +216,7 @@ def _match(command: TrainingCommand, trainer: Trainer) -> _Match:
     return _Match(trainer, frozenset(quantities), frozenset(names), score, lacking)
 
 
-def _trains(command: TrainingCommand, matches: list[_Match]) -> bool:
+def _trains(command: Invocation, matches: list[_Match]) -> bool:
     """One batch setting is not enough: test jobs have them too, and all jobs inherit variables."""
     job = command.job
     if command.is_generated or command.config:
@@ -236,7 +236,7 @@ def _trains(command: TrainingCommand, matches: list[_Match]) -> bool:
     return bool(own or command.is_distributed or TRAINS.search(title + command.program))
 
 
-def _trains_without_a_batch(command: TrainingCommand) -> bool:
+def _trains_without_a_batch(command: Invocation) -> bool:
     """It has a layout of its own, or it is a script that launches a program on several GPUs."""
     axes = [command.common[axis] for axis in AXIS_NAMES if axis in command.common]
     if command.is_ci:
@@ -253,7 +253,7 @@ def _trains_without_a_batch(command: TrainingCommand) -> bool:
     return bool(is_launched and (is_training or command.lightning("devices")))
 
 
-def _is_a_tool(command: TrainingCommand) -> bool:
+def _is_a_tool(command: Invocation) -> bool:
     """By its program or its name, a script converts, evaluates or serves a model."""
     if command.is_ci or command.is_generated:
         return False
@@ -262,7 +262,7 @@ def _is_a_tool(command: TrainingCommand) -> bool:
 
 
 def _tie_break(
-    command: TrainingCommand, match: _Match, preferred: Trainer | None, votes: int
+    command: Invocation, match: _Match, preferred: Trainer | None, votes: int
 ) -> tuple[int, ...]:
     trainer = match.trainer
     spellings = {fold(name) for name in command.variables if name not in match.names}
@@ -278,7 +278,7 @@ def _tie_break(
     )
 
 
-def _opening_text(command: TrainingCommand) -> str:
+def _opening_text(command: Invocation) -> str:
     """The job's name and the start of its script, where a trainer may be named."""
     lines = (line[:2000] for line in command.job.script[:20])
     return " ".join((command.job.name, command.program, *lines)).lower()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from matrix.check.infer.command import TrainingCommand
+from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.matrix import Matrix
 from matrix.check.infer.size import Count, count_of, granted_gpus, ranks_per_node, tasks_are_ranks
 from matrix.check.rules.topics import EVERYTHING
@@ -46,7 +46,7 @@ def _shown(number: Count) -> str:
     return f"{number.value.name} {number.value.text}"
 
 
-def _slurm_with_itself(command: TrainingCommand) -> Iterator[Problem]:
+def _slurm_with_itself(command: Invocation) -> Iterator[Problem]:
     granted, step = command.scheduler, command.step
     have = count_of(granted.nodes) if granted else None
     if have and step and (asked := count_of(step.nodes)) and asked.number > have.number:
@@ -62,7 +62,7 @@ def _slurm_with_itself(command: TrainingCommand) -> Iterator[Problem]:
         yield _problem(f"{_shown(total)} is not {terms}", hint, total, nodes, each)
 
 
-def _nodes(command: TrainingCommand) -> Iterator[Problem]:
+def _nodes(command: Invocation) -> Iterator[Problem]:
     launcher, slurm = command.launcher, command.step or command.scheduler
     if not (launcher and slurm and (have := count_of(slurm.nodes))):
         return
@@ -87,7 +87,7 @@ def _nodes(command: TrainingCommand) -> Iterator[Problem]:
         yield _problem(message, "start it with srun", wanted, severity="warning")
 
 
-def _ranks(command: TrainingCommand) -> Iterator[Problem]:
+def _ranks(command: Invocation) -> Iterator[Problem]:
     launcher = command.launcher
     known_nodes = next(filter(None, map(count_of, command.node_counts)), None)
     nodes = known_nodes.number if known_nodes else None
@@ -116,7 +116,7 @@ def _ranks(command: TrainingCommand) -> Iterator[Problem]:
         yield _problem(message, hint, ranks, gpus, severity="warning")
 
 
-def _lightning(command: TrainingCommand) -> Iterator[Problem]:
+def _lightning(command: Invocation) -> Iterator[Problem]:
     """Under Slurm it starts nothing itself, and takes each task for a rank."""
     step, devices = command.step, count_of(command.lightning("devices"))
     if not (step and devices) or command.launcher:
@@ -132,7 +132,7 @@ def _lightning(command: TrainingCommand) -> Iterator[Problem]:
         yield _problem(message, f"use --ntasks-per-node={devices.number}", tasks, devices)
 
 
-def _world_size(command: TrainingCommand) -> Iterator[Problem]:
+def _world_size(command: Invocation) -> Iterator[Problem]:
     """Some clusters count nodes with it, and torchrun sets its own."""
     stated = count_of(command.variables.get("WORLD_SIZE"))
     nodes = next(filter(None, map(count_of, command.node_counts)), None)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from matrix.run.targets.launch_check import check_launch
+from matrix.check.launch.solution import check_launch
 from matrix.run.targets.script import script_context
 from tests.run.targets.scripts import bash
 from tests.specs import HOSTILE, solved

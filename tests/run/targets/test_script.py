@@ -2,8 +2,8 @@ import pytest
 
 from matrix import load_spec, render, solve
 from matrix.catalog.lookup import workload_names
+from matrix.check.launch.solution import check_launch
 from matrix.plan.measurements.key import JOB_LINE_PREFIX, SetupKey, key_of_job_line, parse_job_line
-from matrix.run.targets.launch_check import check_launch
 from matrix.run.targets.own_shell import launcher_of
 from matrix.run.targets.script import script_context
 from matrix.run.targets.shell import shell_expanding
@@ -145,7 +145,8 @@ def test_a_variable_that_the_script_would_replace():
         "MASTER_ADDR,",
         "DEEPSPEED_CONFIG,",
     ]
-    assert list(check_launch(solved(trainer="deepspeed", variables=variables))) == []
+    for_a_script = check_launch(solved(trainer="deepspeed", variables=variables))
+    assert [problem.severity for problem in for_a_script] == ["note"]
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ class Shell(Builtins):
         elif words and name not in _CHORES:
             self._record(call, words, child)
 
-    def _child(self, call: launchers.Invocation, arguments: list[Text]) -> State:
+    def _child(self, call: launchers.CommandLine, arguments: list[Text]) -> State:
         """A new process has only the variables that are exported to it."""
         state = self.state
         self.budget.spend(len(state.variables) // 30, self.place)
@@ -139,7 +139,7 @@ class Shell(Builtins):
         for name, value in launchers.slurm_variables(asked).items():
             variables[name] = Variable((_as_text(value),), value.place, exported=True)
 
-    def _record(self, call: launchers.Invocation, words: list[Text], child: State) -> None:
+    def _record(self, call: launchers.CommandLine, words: list[Text], child: State) -> None:
         program = shown(words[0])
         if not (call.is_python or "." in program) and words[1:2] and shown(words[1]).isalpha():
             program, words = f"{program} {shown(words[1])}", words[1:]  # `swift sft`

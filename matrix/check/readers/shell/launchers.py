@@ -108,7 +108,7 @@ _COUNT = re.compile(r"(?:.*\bgpu:)?(?:[a-zA-Z][\w.-]*:)?(\d+)(?:[:-]\1|,[a-z].*)
 
 
 @dataclass(slots=True)
-class Invocation:
+class CommandLine:
     allocations: list[Allocation] = field(default_factory=list)
     environment: list[Text] = field(default_factory=list)  # `env A=1`, `docker run -e A`
     is_isolated: bool = False  # it gets only that environment
@@ -137,8 +137,8 @@ def _is_unknown(word: Text) -> bool:
     return all(piece.doubt > MAYBE for piece in word)
 
 
-def take_apart(words: Sequence[Text], outer: Sequence[Allocation] = ()) -> Invocation:
-    found, at = Invocation(list(outer)), 0
+def take_apart(words: Sequence[Text], outer: Sequence[Allocation] = ()) -> CommandLine:
+    found, at = CommandLine(list(outer)), 0
     while at < len(words):
         name = _OTHER_NAMES.get(name := program_name(words[at]), name)
         following = shown(words[at + 1]) if at + 1 < len(words) else ""
@@ -175,7 +175,7 @@ def take_apart(words: Sequence[Text], outer: Sequence[Allocation] = ()) -> Invoc
     return found
 
 
-def _pass_wrapper(found: Invocation, words: Sequence[Text], at: int) -> int:
+def _pass_wrapper(found: CommandLine, words: Sequence[Text], at: int) -> int:
     name, texts = program_name(words[at]), [shown(word) for word in words[at:]]
     inner = _next_program(words, at + 1)
     if inner and texts[inner - at - 1] in ("-n", "--name"):  # `conda run -n deepspeed`
@@ -201,7 +201,7 @@ def _pass_wrapper(found: Invocation, words: Sequence[Text], at: int) -> int:
 
 
 def read_options(
-    launcher: str, words: Sequence[Text], at: int = 0, call: Invocation | None = None
+    launcher: str, words: Sequence[Text], at: int = 0, call: CommandLine | None = None
 ) -> tuple[dict[str, Value], int, bool]:
     """A launcher's options, where they end, and whether an unknown word may hold more."""
     options: dict[str, Value] = {}

@@ -22,7 +22,7 @@ _SCRIPTS = (".sh", ".sub", ".sbatch", ".slurm", ".bash")
 
 
 @dataclass(slots=True, eq=False)
-class TrainingCommand:
+class Invocation:
     document: Document
     job: JobDescription
     variables: Mapping[str, Value]  # the job's, under those that its script exports
@@ -118,18 +118,18 @@ class CommandFinder:
         self._spellings = names.other_spellings(trainers)
         self._recipe = names.recipe_flags(trainers)
 
-    def find(self, document: Document, job: JobDescription) -> TrainingCommand:
+    def find(self, document: Document, job: JobDescription) -> Invocation:
         """The command that trains has the say. Other tasks, such as an evaluation, have none."""
         commands = list(job.commands)
         if len(commands) > 1:
             commands.sort(key=self._likelihood, reverse=True)
         main = commands[0] if commands else None
         if names.TRAINER_VARIABLE in job.variables:  # its script only passes its variables on
-            return TrainingCommand(document, job, job.variables, is_generated=True)
+            return Invocation(document, job, job.variables, is_generated=True)
         variables = (
             {**job.variables, **main.variables} if main and main.variables else job.variables
         )
-        command = TrainingCommand(document, job, variables, main=main)
+        command = Invocation(document, job, variables, main=main)
         parts = [part for part in (main, job) if part]
         _sort_allocations(command, [each for part in parts for each in part.allocations])
         if names.TRAINER_VARIABLE in variables:
@@ -176,7 +176,7 @@ class CommandFinder:
         return recipe[0] if alike and other.program == main.program and len(recipe) > 1 else None
 
 
-def _sort_allocations(command: TrainingCommand, allocations: Sequence[Allocation]) -> None:
+def _sort_allocations(command: Invocation, allocations: Sequence[Allocation]) -> None:
     """Options may stand in several places. The first to give one wins."""
     for each in allocations:
         if each.launcher in _SCHEDULERS:

@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.run.targets.launch_check import check_launch
+from matrix.check.launch.solution import check_launch
 from matrix.run.targets.own_shell import check_ranks, read_script
 from tests.specs import solved
 

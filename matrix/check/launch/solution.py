@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from matrix.check.launch.solved_flags import FlagCheck
 from matrix.core.batch import FACTORS, RATES, factorise
 from matrix.core.job import Job
 from matrix.core.layout import CHOICES
@@ -16,7 +17,6 @@ from matrix.plan.spec.options import option_name, read_options
 from matrix.plan.spec.types import Spec
 from matrix.run.targets import own_shell
 from matrix.run.targets.deepspeed import check_config
-from matrix.run.targets.flag_check import FlagCheck
 from matrix.run.targets.shell import representatives
 from matrix.text.problem import InputError, Problem, Severity, input_error
 from matrix.text.wording import listing
@@ -30,8 +30,8 @@ _MOST_FOLLOWED = 64  # jobs to follow a shell for; each takes milliseconds
 _SAID_BY_SLURM = ("nodes", "gpus_per_node", "phase")
 
 
-def check_launch(solution: Solution) -> Iterator[Problem]:
-    """Each cause once, for the first job that it touches."""
+def check_launch(solution: Solution) -> list[Problem]:
+    """Return every launch problem of a solution: each cause once, for the first job it affects."""
     spec, launch = solution.spec, solution.spec.launch
     # In a sweep of rates, most jobs have the flags of another.
     kinds = [*representatives(solution.jobs), *{job.lr: job for job in solution}.values()]
@@ -55,10 +55,11 @@ def check_launch(solution: Solution) -> Iterator[Problem]:
     found += _check_followed(spec, followed)
     found += _check_phases(solution)
     found += _check_swept_keys(solution, [evaluation for _, evaluation in followed])
+    found += own_shell.check_ranks(solution)
     first: dict[str, Problem] = {}
     for problem in sorted(found, key=lambda problem: problem.severity != "error"):
         first.setdefault(problem.key or problem.message, problem)
-    return (replace(p, location=p.location or launch.place) for p in first.values())
+    return [replace(p, location=p.location or launch.place) for p in first.values()]
 
 
 def _problem(severity: Severity, message: str, hint: str = "", key: str = "") -> Problem:

@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.run.targets.launch_check import check_launch
+from matrix.check.launch.solution import check_launch
 from tests.specs import solved
 
 

@@ -1,0 +1,1 @@
+"""The launch checks, which `render` and `validate` share."""
