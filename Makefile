@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 TOOLS := .tools/node_modules/.bin
 
 TORCHTITANS := $(addprefix .tools/torchtitan-,0.2.0 0.2.2 0.4.0 needs)
+CONDA := .tools/conda
 MEGATRON := .tools/megatron-core-0.16.1
 
 NEWEST_PYTHON ?= $(PYTHON)
@@ -23,9 +24,9 @@ check: $(VENV)/.has-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -q --ignore tests/integration -m "not slow"
 
-## The slow tests, and those against Ruby, Slurm, PyTorch and gitlab-ci-local.
+## The slow tests, and those against Ruby, Slurm, Kubernetes, PyTorch and gitlab-ci-local.
 ## .ci/run lists the system packages.
-integration: $(VENV)/.has-dev $(VENV)/.has-integration $(TOOLS)/gitlab-ci-local $(TORCHTITANS) $(MEGATRON)
+integration: $(VENV)/.has-dev $(VENV)/.has-integration $(TOOLS)/gitlab-ci-local $(TORCHTITANS) $(MEGATRON) $(CONDA)/bin/kubectl
 	$(BIN)/pytest -q --ignore tests/integration -m slow
 	$(BIN)/pytest -q tests/integration
 
@@ -77,6 +78,11 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 .tools/torchtitan-needs: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ \
 	  tyro==1.0.17 typeguard==4.7.0 docstring-parser==0.18.0 spmd-types==0.3.1 torch-remat==0.2.2
+
+# Debian's kubectl is too old, and Debian has no control plane.
+$(CONDA)/bin/kubectl:
+	micromamba create --yes --quiet --prefix $(abspath $(CONDA)) --override-channels --channel conda-forge \
+	  kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 act=0.2.87 actionlint=1.7.12
 
 # Later versions crash on Node 20.
 $(TOOLS)/gitlab-ci-local:

@@ -12,6 +12,7 @@ import pytest
 from matrix.cli.main import run
 
 ROOT = Path(__file__).parent.parent
+TOOLS = (ROOT / ".tools/node_modules/.bin", ROOT / ".tools/conda/bin")
 
 # A shell's `&` starts pytest with Ctrl-C ignored, and the processes under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -57,7 +58,7 @@ def write(tmp_path):
 @pytest.fixture(scope="session")
 def require():
     """The path of an outside program. Without it a test skips, except under CI, where it fails."""
-    extra = [Path(sys.executable).parent, ROOT / ".tools/node_modules/.bin", "/usr/sbin"]
+    extra = [Path(sys.executable).parent, *TOOLS, "/usr/sbin"]
     search_path = os.pathsep.join([*map(str, extra), os.environ["PATH"]])
 
     def find(program):
