@@ -1,5 +1,6 @@
 """`jobmatrix plan`: the solved jobs with their estimates, a deadline, nearby batches and pins."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -13,28 +14,20 @@ from matrix.cli.files import write_file
 from matrix.cli.formats import csv_text
 from matrix.cli.options import parse_flag, usage_error
 from matrix.cli.output import emit, emit_json, report, say
+from matrix.cli.plan_report import run_words
 from matrix.core.job import Job
 from matrix.core.layout import AXIS_NAMES
 from matrix.core.point import BATCH_AND_RATE
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.choose import suggest_batches
-from matrix.plan.solver.pins import add_pins, new_pins
-from matrix.plan.solver.solution import (
-    Solution,
-    Spend,
-    cheapest,
-    complete_runs,
-    runs,
-    scaling_efficiencies,
-    spend,
-)
+from matrix.plan.solver.deadline import runs_for_deadline
+from matrix.plan.solver.pins import new_pins, pinned_spec
+from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
 from matrix.plan.solver.space import SearchSpace
 from matrix.plan.solver.sweep import expand
-from matrix.plan.spec.load import parse_spec
 from matrix.run.targets import gitlab
 from matrix.text.numbers import HOUR, as_words, parse_minutes
 from matrix.text.problem import Problem, has_errors
-from matrix.text.source import decode_source, read_source
 from matrix.text.wording import closest, count, listing, quoted
 
 _CSV_JOB = (
@@ -102,7 +95,7 @@ def plan(
         spec, nodes, node_type, phase, global_batch, lr, only, skip_infeasible, candidates
     )
     loaded, evidence = chosen.load()
-    solution = chosen.solve(loaded, evidence, gitlab.check_jobs)
+    solution = chosen.solve(loaded, evidence, _check_pipeline)
     if suggest_batch:
         _suggest(solution, evidence, format)
         return
@@ -115,12 +108,14 @@ def plan(
     extra: dict[str, Any] = {}  # for JSON
     closing: list[str] = []
     if deadline_min is not None:
-        answer, extra["deadline"] = _meet_deadline(solution, deadline_min), None
-        if isinstance(answer, Problem):
-            solution = replace(solution, problems=(*solution.problems, answer))
-        else:
-            run, *closing = answer
+        found = runs_for_deadline(solution.jobs, deadline_min / HOUR)
+        if run := found.cheapest:
+            closing.append(_deadline_advice(run, found.cheapest_safe, deadline_min))
             extra["deadline"] = {"run": run.last.run, **run.to_json()}
+        else:
+            missed = _deadline_missed(found.fastest, deadline_min)
+            solution = replace(solution, problems=(*solution.problems, missed))
+            extra["deadline"] = None
     if explain and solution.jobs:
         extra["explanation"] = plan_report.explain(_find_job(solution, explain), solution, evidence)
 
@@ -139,6 +134,13 @@ def plan(
         report(solution.problems)
     if has_errors(solution.problems):
         raise typer.Exit(1)
+
+
+def _check_pipeline(solution: Solution) -> Iterable[Problem]:
+    """Report what GitLab would object to, if the spec is meant for GitLab."""
+    spec = solution.spec
+    uses_gitlab = "gitlab" in spec.where or any(group.tags for group in spec.node_types)
+    return gitlab.check_jobs(solution) if uses_gitlab else ()
 
 
 def _as_json(solution: Solution) -> dict[str, Any]:
@@ -183,28 +185,24 @@ def _find_job(solution: Solution, name: str) -> Job:
     return jobs[matches[0]]
 
 
-def _meet_deadline(solution: Solution, minutes: int) -> tuple[Spend, str] | Problem:
-    """The cheapest run that is estimated to end in time, and the advice."""
-    hours, deadline, described = minutes / HOUR, as_words(minutes), plan_report.run_words
-    possible = [
-        run
-        for run in complete_runs(solution.jobs)
-        if not any(job.memory and job.memory.verdict == "oom" for job in run.jobs)
-    ]
-    if not possible:
-        need = "a run that has every phase, fits, and has an estimate of its hours"
-        hint = "give the spec a model, and every phase steps or tokens"
-        return Problem("deadline", "error", f"--deadline needs {need}", hint=hint)
-    if not (best := cheapest([run for run in possible if run.hours <= hours])):
-        fastest = min(possible, key=lambda run: run.hours)
-        hint = f"the fastest is {described(fastest)}; try more with --nodes"
-        return Problem("deadline", "error", f"no run ends within {deadline}", hint=hint)
-    advice = f"The cheapest run within {deadline} is {described(best)}."
-    safe = cheapest([run for run in possible if run.hours * (1 + run.error) <= hours])
-    if safe is not best:
+def _deadline_advice(cheapest: Spend, safe: Spend | None, deadline_min: int) -> str:
+    advice = f"The cheapest run within {as_words(deadline_min)} is {run_words(cheapest)}."
+    if safe is not cheapest:
         advice += " The slow end of its range misses the deadline"
-        advice += f"; {described(safe)}, is safe." if safe else "."
-    return best, advice
+        advice += f"; {run_words(safe)}, is safe." if safe else "."
+    return advice
+
+
+def _deadline_missed(fastest: Spend | None, deadline_min: int) -> Problem:
+    if fastest:
+        message = f"no run ends within {as_words(deadline_min)}"
+        hint = f"the fastest is {run_words(fastest)}; try more with --nodes"
+    else:
+        message = (
+            "--deadline needs a run that has every phase, fits, and has an estimate of its hours"
+        )
+        hint = "give the spec a model, and every phase steps or tokens"
+    return Problem("deadline", "error", message, hint=hint)
 
 
 def _suggest(solution: Solution, evidence: Evidence, format: Format) -> None:
@@ -235,8 +233,5 @@ def _pin(solution: Solution) -> None:
         hint = f"make it your own first: jobmatrix init {spec.name} -o {spec.name}.yaml"
         raise usage_error("--pin writes to a spec file, not a workload", hint)
     if pins := new_pins(solution):
-        source = read_source(spec.path)
-        data = source.encode(add_pins(source, pins))
-        parse_spec(decode_source(source.name, data), spec.path)  # never write what will not load
-        write_file(spec.path, data)
+        write_file(spec.path, pinned_spec(spec.path, pins))
     say(f"added {count(len(pins), 'pin')} to {spec.path}" if pins else "nothing is left to pin")

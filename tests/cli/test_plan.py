@@ -162,3 +162,11 @@ def test_a_batch_in_tokens_gets_advice_in_tokens(jobmatrix):
 def test_an_explanation_never_passes_for_csv(jobmatrix):
     result = jobmatrix("plan", "gpt2", "--explain", "4x8", "--format", "csv")
     assert (result.status, result.out) == (2, "")
+
+
+@pytest.mark.parametrize(("section", "warns"), [({}, False), ({"gitlab": {"stage": "test"}}, True)])
+def test_gitlabs_limits_are_named_only_to_a_spec_that_uses_it(jobmatrix, write, section, warns):
+    phase = {"steps": "100M", "seq_len": 128}
+    spec = write("long.yaml", spec_text(phase, model="bert-large", **section))
+    result = jobmatrix("plan", spec)
+    assert (result.status, "GitLab" in result.err) == (0, warns)

@@ -1,17 +1,19 @@
-"""Freeze what the solver chose: the entries of `pinned`, and splicing them into a spec's text."""
+"""Freeze what the solver chose, by writing it into the spec's text under `pinned`."""
 
 import io
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from matrix.core.job import Job
 from matrix.core.point import BATCH_AND_RATE, variable_name
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.solution import Solution
+from matrix.plan.spec.load import parse_spec
 from matrix.text import yaml
 from matrix.text.numbers import as_words
 from matrix.text.problem import input_error
-from matrix.text.source import Source
+from matrix.text.source import Source, decode_source, read_source
 
 _HEADING = (
     "# Chosen by jobmatrix and frozen with `plan --pin`. Delete an entry to have it chosen again."
@@ -19,7 +21,10 @@ _HEADING = (
 
 
 def new_pins(solution: Solution) -> list[dict[str, object]]:
-    """One for each job that still leaves something open. Rates and variables share one."""
+    """An entry of `pinned` for each job in which the solver chose something.
+
+    Jobs that differ only in their learning rate or their variables share one entry.
+    """
     pins = {}
     for job in solution:
         request = solution.requests[job.name]
@@ -47,8 +52,16 @@ def _chosen(job: Job, request: Request) -> dict[str, object]:
     return chosen
 
 
+def pinned_spec(path: Path, pins: Sequence[Mapping[str, object]]) -> bytes:
+    """The spec file's bytes with these pins added. Raises InputError if that would not load."""
+    source = read_source(path)
+    data = source.encode(add_pins(source, pins))
+    parse_spec(decode_source(source.name, data), path)
+    return data
+
+
 def add_pins(source: Source, pins: Sequence[Mapping[str, object]]) -> str:
-    """Every other byte of the spec survives."""
+    """The spec's text with these entries added under `pinned`, and nothing else changed."""
     root = yaml.parse_documents(source)[0]
     assert isinstance(root, yaml.Mapping)  # the spec has loaded
     text = source.text
@@ -80,7 +93,10 @@ def _next_line(text: str, offset: int) -> int:
 
 
 def _last_value(node: yaml.Node) -> yaml.Node:
-    """A block ends where the next key starts, past any comment that belongs to that key."""
+    """The last value inside a block.
+
+    The block's own end is of no use: it lies at the next key, past the comment above that key.
+    """
     while isinstance(node, yaml.Sequence | yaml.Mapping):
         if node.source.text[node.start] in "[{" or not node.items:
             break

@@ -90,14 +90,6 @@ def complete_runs(jobs: Sequence[Job]) -> list[Spend]:
     return [run for run in runs(jobs) if len(run.jobs) == len(phases)]
 
 
-def cheapest(candidates: Sequence[Spend]) -> Spend | None:
-    """By cost where all have one, else by GPU-hours."""
-    priced = all(run.cost is not None for run in candidates)
-    return min(
-        candidates, key=lambda r: ((r.cost or 0) if priced else r.gpu_hours, r.hours), default=None
-    )
-
-
 def scaling_efficiencies(jobs: Sequence[Job]) -> dict[str, float]:
     """Each job's speed per GPU, as a share of that on the fewest nodes of its type and phase."""
     baselines: dict[tuple[str, str, str], float] = {}
