@@ -3,6 +3,7 @@
 import ast
 import re
 from functools import cache
+from graphlib import TopologicalSorter
 from importlib import import_module
 from pathlib import Path
 
@@ -151,3 +152,17 @@ def test_only_the_command_line_prints_writes_or_exits():
         if getattr(call.func, "attr", getattr(call.func, "id", "")) in SIDE_EFFECTS
     ]
     assert offenders == []
+
+
+def test_no_modules_of_the_readers_import_each_other():
+    readers = {name for name in MODULES if name.startswith("check.readers.")}
+    graph = {
+        module: {
+            each
+            for name in own_imports(module)
+            for each in (name, name.rpartition(".")[0])
+            if each in readers
+        }
+        for module in readers
+    }
+    assert set(TopologicalSorter(graph).static_order()) == readers

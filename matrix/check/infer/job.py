@@ -6,25 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache, cached_property, lru_cache
-from math import lcm, prod
+from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
-from matrix.catalog.hardware import Gpu, NodeType, node_of
-from matrix.catalog.lookup import canonical_name
-from matrix.catalog.models import Model, find_model
-from matrix.catalog.trainers import Setting, Trainer, find_trainer
+from matrix.catalog.hardware import Gpu, NodeType
+from matrix.catalog.models import Model
+from matrix.catalog.trainers import Trainer, find_trainer
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.names import NodeLabel, ParsedName
-from matrix.check.infer.vocabulary import CONFIG_FILES, MODEL_NAMES, UNEVEN_STAGES
+from matrix.check.infer.vocabulary import CONFIG_FILES
 from matrix.check.readers.description import Document, JobDescription, Value
 from matrix.core.batch import FACTORS, Factoring, Split, effective_rate, factorise
-from matrix.core.constraints import check_setup, default_training
+from matrix.core.constraints import default_training
 from matrix.core.job import Job
 from matrix.core.layout import (
     AXIS_NAMES,
-    CHOICES,
     LAYOUT_KEYS,
-    REFINEMENTS,
     REPLICA_AXES,
     SIZE_KEYS,
     Layout,
@@ -32,10 +29,8 @@ from matrix.core.layout import (
 )
 from matrix.core.point import LENGTH_KEYS, Point
 from matrix.core.setup import UNKNOWN_MODEL, Setup, unknown_node
-from matrix.plan.estimate.memory import estimate_memory
-from matrix.text.limits import MAX_COUNT
 from matrix.text.numbers import Rate
-from matrix.text.problem import Edit, Location, Problem, Severity, has_errors
+from matrix.text.problem import Edit, Location, Severity
 
 T = TypeVar("T")
 _REPLICA_AXES = frozenset(REPLICA_AXES)
@@ -317,105 +312,8 @@ class InferredJob:
             sizes.pop("dp_replicate", None)
         return _changed(usual, **(_PLAIN_SIZES | sizes), **chosen)
 
-    def setup_on(self, nodes: int, gpus_per_node: int) -> Setup:
-        """For the constraints. Where the batch is unknown, it has one that breaks none."""
-        model, split = self.model or self._written_model(), self.split
-        return Setup(
-            model=model,
-            trainer=self.trainer,
-            node=_node(self.node_type, self.node, self.gpu, gpus_per_node),
-            nodes=nodes,
-            training=self.training,
-            seq_len=self.seq_len or model.seq_len,
-            micro_batch=split.micro_batch if split else self.trainer.micro_batch_multiple,
-            gradient_steps=split.gradient_steps if split else 1,
-        )
-
-    def _written_model(self) -> Model:
-        """As much of the model's shape as the job states. The rest gets sizes that divide."""
-        layout, counts = self.training, self.counts
-        if not (layout.used_axes or "etp" in counts) or self.is_generated:
-            return UNKNOWN_MODEL
-        named = self.command.first(MODEL_NAMES)
-        if named and canonical_name("models", named.text):
-            model = find_model(named.text)
-        else:
-            experts = layout.ep if layout.ep > 1 or "etp" in counts else 0
-            sizes = {"heads": layout.tp, "kv_heads": layout.tp, "experts": experts}
-            model = replace(UNKNOWN_MODEL, name="the model", tied=False, **sizes)  # type: ignore[arg-type]
-        shape = {key: counts[key] for key in ("heads", "layers", "experts") if key in counts}
-        kv_heads = counts.get("kv_heads") or counts.get("heads") or model.kv_heads
-        return replace(model, kv_heads=kv_heads, **shape)  # type: ignore[arg-type]
-
-    @cached_property
-    def violations(self) -> tuple[Problem, ...]:
-        """What `plan` and `fit` would say of the same job."""
-        if self.layout and self.nodes and self.gpus_per_node:
-            return self._check(self.setup_on(self.nodes, self.gpus_per_node))
-        if self.layout and self.gpus:
-            return self._check(self.setup_on(1, self.gpus))
-        return self.violations_at_any_size
-
-    @property
-    def violations_at_any_size(self) -> tuple[Problem, ...]:
-        """Those that remain on a number of GPUs that every parallel size divides."""
-        layout = self.training
-        gpus = 2 * lcm(layout.replica_gpus, layout.expert_gpus) * layout.dp_replicate
-        return self._check(self.setup_on(1, gpus)) if self.layout and gpus <= MAX_COUNT else ()
-
-    def _check(self, setup: Setup) -> tuple[Problem, ...]:
-        # By hand, torchtitan's batch is cut into a pipeline's micro batches by another setting.
-        has_steps = self.split and (self.is_generated or not self.trainer.torch_pipelining)
-        unknown = {"seq_len": self.seq_len, "gradient_steps": has_steps}
-        assumed = {*CHOICES.keys() - self.choices.keys(), *(k for k in unknown if not unknown[k])}
-        if self.training.used_axes and not self.is_generated:
-            setup = replace(setup, trainer=self._trainer_as_called())
-        return _violations(setup, frozenset(assumed))
-
-    @property
-    def is_uneven(self) -> bool:
-        """Whether its pipeline's stages may differ in their number of layers."""
-        return self._trainer_as_called().uneven_stages
-
-    def _trainer_as_called(self) -> Trainer:
-        """`render` turns on what a layout needs. By hand, only the job's own flags do."""
-        command, trainer = self.command, self.trainer
-        is_uneven, splits_sequence = trainer.uneven_stages, trainer.sequence_parallel
-        if trainer.runtime == "megatron":
-            is_open = command.is_direct and command.main is not None and command.main.partial
-            is_uneven = is_open or command.has_switch(UNEVEN_STAGES)
-            if (command.is_direct or command.configs) and not is_open:
-                splits_sequence = command.has_switch(frozenset({"sequence_parallel"}))
-        elif not self.trainer_is_known:
-            is_uneven = is_uneven or command.is_direct
-        # A config may be that of a framework which adds to the trainer.
-        is_exact = self.trainer_is_known and not command.configs
-        return _adapted(trainer, is_exact, is_uneven, splits_sequence)
-
-    @cached_property
-    def solved(self) -> Job | None:
-        """As the rest of the tool knows it, if its batch adds up."""
-        if not (self.split and self.nodes and self.gpus_per_node and "vpp" in self.counts):
-            return None
-        setup = self.setup_on(self.nodes, self.gpus_per_node)
-        is_sound = not has_errors(each for each in self.violations if each.rule == "layout")
-        can_estimate = bool(self.model and self.gpu and is_sound)
-        if setup.knows_model and not can_estimate:
-            setup = replace(setup, model=UNKNOWN_MODEL)
-        return Job(
-            name=self.name,
-            setup=replace(setup, node=replace(setup.node, name=self.node_type)),
-            phase=self.phase,
-            lr=self.lr,
-            variables=self.variables,
-            states_seq_len=bool(self.seq_len),
-            steps=self.counts.get("steps"),
-            point=self.point,
-            memory=_memory(setup) if can_estimate else None,
-        )
-
     def to_json(self) -> dict[str, object]:
-        """The keys of a Job's."""
+        """This job as JSON, with the same keys as a solved job."""
         factors = self.factoring.factors
         batch = {
             name: self.counts.get(name) or prod(factors.get(f, 0) for f in FACTORS[name]) or None
@@ -441,7 +339,6 @@ class InferredJob:
 
 # The jobs of a large matrix repeat a few setups.
 _defaults = lru_cache(maxsize=256)(default_training)
-_memory = lru_cache(maxsize=1024)(estimate_memory)
 
 
 @lru_cache(maxsize=256)
@@ -452,18 +349,6 @@ def _layout(sizes: tuple[int | None, ...]) -> Layout:
 @lru_cache(maxsize=256)
 def _changed(training: Training, **changes: str | int) -> Training:
     return replace(training, **changes)  # type: ignore[arg-type]
-
-
-@lru_cache(maxsize=256)
-def _node(name: str, node: NodeType | None, gpu: Gpu | None, gpus: int) -> NodeType:
-    if gpu is None:
-        return unknown_node(name, gpus)
-    return replace(node, gpu=gpu, gpus=gpus) if node else node_of(gpu, gpus)
-
-
-@lru_cache(maxsize=1024)
-def _violations(setup: Setup, assumed: frozenset[str]) -> tuple[Problem, ...]:
-    return tuple(check_setup(setup, assumed))
 
 
 @lru_cache(maxsize=256)
@@ -483,16 +368,6 @@ def _factorise(
 @lru_cache(maxsize=256)
 def _batch_quantities(trainer: Trainer) -> set[str]:
     return {setting.holds for setting in trainer.settings if setting.holds in FACTORS}
-
-
-@lru_cache(maxsize=256)
-def _adapted(trainer: Trainer, is_known: bool, is_uneven: bool, splits_sequence: bool) -> Trainer:
-    trainer = replace(trainer, uneven_stages=is_uneven, sequence_parallel=splits_sequence)
-    if is_known:
-        return trainer
-    # What a guessed trainer lacks says only that the guess may be wrong.
-    refinements = tuple(Setting(key, "") for key in REFINEMENTS)
-    return replace(trainer, parallelism=AXIS_NAMES, settings=trainer.settings + refinements)
 
 
 @cache

@@ -14,6 +14,7 @@ from matrix.check.infer.job import InferredJob
 from matrix.check.infer.names import NameReader
 from matrix.check.infer.peers import add_labels, find_workloads, group_by, placement
 from matrix.check.infer.settings import JobReader, Options
+from matrix.check.infer.setup import PartialSetup, partial_setup
 from matrix.check.infer.trainers import match_trainers, mistaken_for_nanogpt, names_its_trainer
 from matrix.check.readers.description import Document
 from matrix.core.batch import FACTORS, RATES
@@ -39,6 +40,10 @@ class Matrix:
         """The file, or the folder of several."""
         first = self.documents[0].source.name
         return first if len(self.documents) == 1 else str(Path(first).parent)
+
+    @cached_property
+    def setups(self) -> dict[InferredJob, PartialSetup]:
+        return {job: partial_setup(job) for job in self.jobs}
 
     @cached_property
     def by_definition(self) -> dict[str, list[InferredJob]]:

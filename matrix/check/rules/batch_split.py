@@ -25,7 +25,7 @@ def _problems(matrix: Matrix) -> Iterator[Problem]:
     for job in matrix.jobs:
         if broken := job.factoring.broken:
             yield _indivisible(matrix, job, broken)
-        for problem in job.violations:
+        for problem in matrix.setups[job].violations:
             if problem.key == "micro_batch":
                 place = job.locate(*FACTORS)
                 yield replace(

@@ -15,11 +15,15 @@ INPUT = "jobs"
 
 def check(matrix: Matrix) -> Iterator[Problem]:
     for job in matrix.jobs:
-        for problem in (*_stated_dp(job), *job.violations, *_virtual_stages(job)):
+        setup = matrix.setups[job]
+        uneven = () if setup.trainer_as_called.uneven_stages else _virtual_stages(job)
+        for problem in (*_stated_dp(job), *setup.violations, *uneven):
             # `render` has given a generated job's warnings, and the spec's author kept it.
             if problem.rule != NAME or (problem.severity != "error" and job.is_generated):
                 continue
-            if job.guess and all(problem.message != p.message for p in job.violations_at_any_size):
+            if job.guess and all(
+                problem.message != p.message for p in setup.violations_at_any_size
+            ):
                 problem = on_a_guess(job, problem)
             place = job.locate(problem.key, *job.training.used_axes, "layers_per_stage")
             yield replace(problem, location=place, job=job.name, topics=EVERYTHING)
@@ -40,7 +44,7 @@ def _stated_dp(job: InferredJob) -> Iterator[Problem]:
 def _virtual_stages(job: InferredJob) -> Iterator[Problem]:
     """Megatron may be told the layers of a virtual stage, in place of vpp."""
     stage, layers, pp = (job.counts.get(key) for key in ("layers_per_stage", "layers", "pp"))
-    if stage and layers and pp and layers % pp == 0 and layers // pp % stage and not job.is_uneven:
+    if stage and layers and pp and layers % pp == 0 and layers // pp % stage:
         message = (
             f"virtual stages of {stage} layers do not divide {layers} / pp {pp} = {layers // pp}"
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from matrix.check.infer.matrix import Matrix
+from matrix.check.infer.setup import as_solved
 from matrix.check.rules.fixes import batch_quantities
 from matrix.check.rules.topics import BATCH
 from matrix.text.problem import Problem
@@ -14,7 +15,7 @@ _LEAST_DOUBT = 0.25  # several times the estimate's median error, which docs/mem
 
 def check(matrix: Matrix) -> Iterator[Problem]:
     for inferred in (job for job in matrix.jobs if job.model):
-        job, wanted = inferred.solved, inferred.spec_job
+        job, wanted = as_solved(inferred, matrix.setups[inferred]), inferred.spec_job
         if not (job and job.memory and job.memory.verdict == "oom"):
             continue
         if wanted and wanted.training == job.training and job.micro_batch <= wanted.micro_batch:

@@ -17,6 +17,7 @@ from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix, assumptions
 from matrix.check.infer.peers import group_by
 from matrix.check.infer.settings import Options
+from matrix.check.infer.setup import as_solved
 from matrix.check.rules import NAMES
 from matrix.check.rules.topics import BATCH
 from matrix.check.validator.checking import check_matrix
@@ -163,8 +164,9 @@ def _report(
     jobs = [job for matrix in matrices for job in matrix.jobs if inputs.is_given(job.document)]
     if not jobs and "no-training-job" not in ignored:
         problems += [no_job_in(directory) for directory in inputs.directories]
+    setups = {job: setup for matrix in matrices for job, setup in matrix.setups.items()}
     report = Report(
-        jobs=tuple(job.solved or job for job in jobs),
+        jobs=tuple(as_solved(job, setups[job]) or job for job in jobs),
         problems=(*failures, *dict.fromkeys(inputs.summarised(problems))),
         assumptions=tuple(
             f"{name}: {line}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
-from matrix.check.readers.shell.state import Text, is_empty, known, shown
+from matrix.check.readers.shell.text import Text, is_empty, known, shown
 
 Status = bool | None  # whether a command succeeds. None: it may or may not
 

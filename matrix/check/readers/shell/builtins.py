@@ -10,16 +10,16 @@ from matrix.check.readers.description import Gap
 from matrix.check.readers.shell.arithmetic import Status, condition
 from matrix.check.readers.shell.files import Files
 from matrix.check.readers.shell.interpreter import Interpreter
-from matrix.check.readers.shell.state import (
+from matrix.check.readers.shell.state import State, Variable
+from matrix.check.readers.shell.syntax import Simple, Statement
+from matrix.check.readers.shell.text import (
     ASSUMED,
     MAYBE,
     OUTPUT,
     UNKNOWN,
     UNSET,
     Piece,
-    State,
     Text,
-    Variable,
     computed,
     cut,
     doubt_of,
@@ -28,7 +28,6 @@ from matrix.check.readers.shell.state import (
     known,
     shown,
 )
-from matrix.check.readers.shell.syntax import Simple, Statement
 from matrix.check.readers.shell.words import DECLARATIONS, Assignment, Literal, Substitution, Word
 from matrix.text.limits import MAX_SHELL_DEPTH, MAX_SHELL_ROUNDS
 from matrix.text.source import Span, over_limit

@@ -9,16 +9,15 @@ from matrix.check.readers.shell import launchers
 from matrix.check.readers.shell.arithmetic import Status
 from matrix.check.readers.shell.builtins import Builtins
 from matrix.check.readers.shell.files import Files
-from matrix.check.readers.shell.state import (
+from matrix.check.readers.shell.state import State, Variable
+from matrix.check.readers.shell.text import (
     ASSUMED,
     KNOWN,
     MAYBE,
     UNKNOWN,
     UNSET,
     Piece,
-    State,
     Text,
-    Variable,
     cut,
     shown,
     value_of,

@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from matrix.check.readers.description import Value
 from matrix.check.readers.shell.arithmetic import ASSIGNED, Calculator, matches
-from matrix.check.readers.shell.state import (
+from matrix.check.readers.shell.state import State, Variable
+from matrix.check.readers.shell.text import (
     ASSUMED,
     KNOWN,
     MAYBE,
@@ -15,9 +16,7 @@ from matrix.check.readers.shell.state import (
     UNKNOWN,
     UNSET,
     Piece,
-    State,
     Text,
-    Variable,
     computed,
     cut,
     doubt_of,

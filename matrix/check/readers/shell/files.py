@@ -9,17 +9,9 @@ from matrix.check.readers.config import ConfigReader, names_a_config
 from matrix.check.readers.description import Allocation, Command, Gap, Value
 from matrix.check.readers.project import Project
 from matrix.check.readers.shell import launchers
-from matrix.check.readers.shell.state import (
-    MAYBE,
-    UNKNOWN,
-    Piece,
-    State,
-    Text,
-    known,
-    shown,
-    value_of,
-)
+from matrix.check.readers.shell.state import State
 from matrix.check.readers.shell.syntax import Block, parse
+from matrix.check.readers.shell.text import MAYBE, UNKNOWN, Piece, Text, known, shown, value_of
 from matrix.check.readers.shell.words import Literal, Scanner
 from matrix.text.limits import MAX_SHELL_CHARACTERS, MAX_SHELL_STEPS
 from matrix.text.problem import InputError

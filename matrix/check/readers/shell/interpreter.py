@@ -8,23 +8,22 @@ from matrix.check.readers.description import Command, Gap
 from matrix.check.readers.shell import syntax
 from matrix.check.readers.shell.arithmetic import Status, any_of, matches, negation
 from matrix.check.readers.shell.expansion import Expander
-from matrix.check.readers.shell.state import (
+from matrix.check.readers.shell.state import State, either_variable
+from matrix.check.readers.shell.syntax import Statement
+from matrix.check.readers.shell.text import (
     ASSUMED,
     MAYBE,
     OUTPUT,
     UNKNOWN,
     Piece,
-    State,
     Text,
     doubt_of,
     doubted,
     either,
-    either_variable,
     is_empty,
     known,
     shown,
 )
-from matrix.check.readers.shell.syntax import Statement
 from matrix.text.limits import MAX_SHELL_ROUNDS
 from matrix.text.source import Budget, Span
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from matrix.check.readers.description import Allocation, Value
-from matrix.check.readers.shell.state import (
+from matrix.check.readers.shell.text import (
     MAYBE,
     OUTPUT,
     UNSET,

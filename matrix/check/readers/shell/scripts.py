@@ -21,8 +21,9 @@ from matrix.check.readers.shell import launchers
 from matrix.check.readers.shell.commands import Shell
 from matrix.check.readers.shell.expansion import text_of_scalar
 from matrix.check.readers.shell.files import Files, scheduler_of
-from matrix.check.readers.shell.state import Piece, State, Text, join, value_of
+from matrix.check.readers.shell.state import State
 from matrix.check.readers.shell.syntax import Block
+from matrix.check.readers.shell.text import Piece, Text, join, value_of
 from matrix.check.readers.shell.words import Scanner
 from matrix.text.limits import MAX_NESTING, MAX_SHELL_STEPS_IN_ALL
 from matrix.text.source import Budget, Source, Span, over_limit

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from matrix.check.readers.shell.state import OUTPUT, Piece, Text
+from matrix.check.readers.shell.text import OUTPUT, Piece, Text
 from matrix.check.readers.shell.words import Assignment, Literal, Part, Scanner, Word
 from matrix.text.source import Span
 

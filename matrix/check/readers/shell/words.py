@@ -12,7 +12,7 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from matrix.check.readers.shell.state import KNOWN, MAYBE, OUTPUT, UNKNOWN, Piece, Text, doubted
+from matrix.check.readers.shell.text import KNOWN, MAYBE, OUTPUT, UNKNOWN, Piece, Text, doubted
 from matrix.text.source import Span
 
 
