@@ -20,6 +20,7 @@ from matrix.core.batch import FACTORS
 from matrix.core.constraints import default_training
 from matrix.core.estimates import Memory
 from matrix.core.layout import AXES, CHOICES, REFINEMENTS, SIZE_KEYS, Training
+from matrix.core.precision import GRADIENT_BYTES
 from matrix.core.setup import Setup
 from matrix.plan.estimate.memory import kind_of, untested_part
 from matrix.plan.estimate.parameters import active_parameters
@@ -71,6 +72,8 @@ def fit(
     ] = "generic",
     runtime: Annotated[Text, _option("NAME", "Other constants than the trainer's own.")] = None,
     precision: Annotated[Text, _choice("precision")] = None,
+    grad_precision: Annotated[Text, _option("NAME", "Sum gradients in fp32 or bf16.")] = None,
+    fp8_params: Annotated[Switch, typer.Option(help="Keep the layers' weights in fp8.")] = None,
     optimizer: Annotated[Text, _choice("optimizer")] = None,
     attention: Annotated[Text, _choice("attention")] = None,
     recompute: Annotated[Text, _choice("recompute")] = None,
@@ -210,7 +213,8 @@ def _read_training(flags: Flags, trainer: Trainer, model: Model, gpu: Gpu) -> Tr
         training = replace(training, optimizer="sgd-momentum")
     if model.traits.relative_attention:
         training = replace(training, attention="eager")
-    training = replace(training, **_given(flags, CHOICES, SIZE_KEYS, ["overlap"]))
+    choices = {**CHOICES, "grad_precision": tuple(GRADIENT_BYTES)}
+    training = replace(training, **_given(flags, choices, SIZE_KEYS, ["overlap", "fp8_params"]))
     if model.traits.relative_attention and training.attention == "flash":
         raise usage_error("XLNet's relative attention has no flash kernel", "use --attention eager")
     return training
@@ -288,7 +292,12 @@ def _job(result: Fit) -> Iterator[str]:
 
     facts = [f"{'length' if setup.model.heads else 'image side'} {setup.seq_len:,}"]
     facts += [f"mem_len {setup.model.mem_len:,}"] * bool(setup.model.mem_len)
-    facts += [training.precision, training.optimizer]
+    facts += [training.precision]
+    if training.grad_precision:
+        facts += [f"gradients in {training.grad_precision}"]
+    if training.has_fp8_weights:
+        facts += ["weights in fp8"]
+    facts += [training.optimizer]
     facts += [f"{training.attention} attention"] * bool(setup.model.heads)
     facts += [f"recompute {training.recompute}", training.sharding]
     facts += [f"{key} {n}" for key, n in training.used_axes.items()]

@@ -9,7 +9,7 @@ from math import ceil
 
 from matrix.catalog.hardware import Gpu
 from matrix.catalog.trainers import Trainer
-from matrix.core.layout import AXES, CHOICES, REFINEMENTS, Layout, Training
+from matrix.core.layout import AXES, CHOICES, REFINEMENTS, STORAGE_KEYS, Layout, Training
 from matrix.core.precision import PRECISIONS, number_format
 from matrix.core.setup import END_LAYERS, Setup
 from matrix.text.numbers import divisors, multiples_around
@@ -85,6 +85,7 @@ def check_choices(setup: Setup, assumed: Container[str] = ()) -> Iterator[Proble
     if setup.training.recompute_layers and setup.training.recompute != "full":
         message = f"recompute_layers needs recompute full, not {setup.training.recompute}"
         yield _error("recompute_layers", message, "set recompute to full")
+    yield from _check_storage(setup)
     for key in CHOICES:
         value = getattr(setup.training, key)
         if key in assumed:
@@ -101,6 +102,23 @@ def check_choices(setup: Setup, assumed: Container[str] = ()) -> Iterator[Proble
         elif value == "flash" and setup.model.heads and not setup.model.has_flash_attention:
             message = f"{setup.model.name}'s relative attention has no flash kernel"
             yield _warning(key, message, "use eager", rule="unsupported")
+
+
+def _check_storage(setup: Setup) -> Iterator[Problem]:
+    """Check that grad_precision and fp8_params suit the precision."""
+    training, precision = setup.training, PRECISIONS[setup.training.precision]
+    has_bf16_weights = precision.value_format == "bf16" and not precision.autocast
+    if training.grad_precision == "bf16" and not has_bf16_weights:
+        message = f"grad_precision bf16 needs weights in bf16, which {training.precision} lacks"
+        yield _error("grad_precision", message, "use precision mixed-bf16, or leave it out")
+    if _asks_for_fp8_params(setup) and not precision.is_fp8:
+        message = f"fp8_params needs precision fp8 or mxfp8, not {training.precision}"
+        yield _error("fp8_params", message, "change the precision, or leave fp8_params out")
+
+
+def _asks_for_fp8_params(setup: Setup) -> bool:
+    """A trainer that has it by default applies it only where it can."""
+    return bool(setup.training.fp8_params) and not setup.trainer.training.fp8_params
 
 
 def check_precision(gpu: Gpu, precision: str) -> Iterator[Problem]:
@@ -168,8 +186,9 @@ def _check_offered(setup: Setup) -> Iterator[Problem]:
     for name in training.used_axes:
         if name not in trainer.parallelism:
             yield _error(name, f"{trainer.name} has no {name}", f"set {name} to 1")
-    for key in REFINEMENTS:
-        if getattr(training, key) != getattr(trainer.training, key) and not trainer.setting(key):
+    for key in (*REFINEMENTS, *STORAGE_KEYS):
+        is_usual = (getattr(training, key) or None) == getattr(trainer.training, key)
+        if not (is_usual or trainer.setting(key)):
             hint = f"leave it out, or add {key} under trainer.settings"
             yield _error(key, f"{trainer.name} has no setting for {key}", hint)
 
@@ -210,6 +229,9 @@ def _check_sharding(setup: Setup) -> Iterator[Problem]:
     if training.dp_replicate > 1 and not sharding.startswith("zero"):
         message = f"dp_replicate counts copies of a sharded state, and {sharding} shards nothing"
         yield _error("dp_replicate", message, "set sharding, or leave dp_replicate out")
+    if _asks_for_fp8_params(setup) and not training.is_sharded:
+        message = f"fp8_params gathers weights from a sharded optimizer, which {sharding} lacks"
+        yield _error("fp8_params", message, "set sharding to zero1, or leave fp8_params out")
     if sharding == "dataparallel" and setup.nodes > 1:
         yield _error("sharding", "dataparallel is one process, so it cannot span nodes", "use ddp")
     accepted = trainer.sharded_optimizers

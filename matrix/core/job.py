@@ -9,7 +9,7 @@ from matrix.catalog.hardware import NodeType
 from matrix.catalog.trainers import Trainer
 from matrix.core.batch import Split
 from matrix.core.estimates import Memory, Speed
-from matrix.core.layout import REFINEMENTS, Training
+from matrix.core.layout import REFINEMENTS, STORAGE_KEYS, Training
 from matrix.core.point import Point
 from matrix.core.setup import Setup
 from matrix.text.numbers import Rate
@@ -145,7 +145,9 @@ class Job:
             "lr": self.lr and self.lr.text,
             **self.training.sizes,
             "dp": self.dp,
-            **{key: getattr(self.training, key) for key in (*REFINEMENTS, "overlap")},
+            **{
+                key: getattr(self.training, key) for key in (*REFINEMENTS, *STORAGE_KEYS, "overlap")
+            },
             "sharding": self.training.sharding,
             "recompute": self.training.recompute,
             "sweep": dict(self.point),

@@ -57,6 +57,9 @@ LAYOUT_KEYS = (*SIZE_KEYS, "sharding", "recompute")
 REPLICA_AXES = tuple(axis.name for axis in AXES if axis.divides_dp)
 _replica_factors = attrgetter(*REPLICA_AXES)
 
+# These change how many bytes a gradient or a weight takes, within one precision.
+STORAGE_KEYS = ("grad_precision", "fp8_params")
+
 # Recompute and sharding run from the simplest value to the most intrusive.
 CHOICES: dict[str, tuple[str, ...]] = {
     "precision": tuple(PRECISIONS),
@@ -185,3 +188,14 @@ class Training(Layout):
     optimizer: str = "adamw"
     attention: str = "eager"
     overlap: bool = True  # communication runs beside compute
+    grad_precision: str | None = None  # what gradients are summed in. None: as the trainer does
+    fp8_params: bool | None = None  # the layers' weights are kept and gathered in fp8
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.sharding.startswith("zero")
+
+    @property
+    def has_fp8_weights(self) -> bool:
+        """Whether `fp8_params` takes effect, which needs fp8 and a sharded optimizer."""
+        return bool(self.fp8_params) and PRECISIONS[self.precision].is_fp8 and self.is_sharded

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 FP32_BYTES = 4
 HALF_BYTES = 2
+GRADIENT_BYTES = {"fp32": FP32_BYTES, "bf16": HALF_BYTES}  # by a spec's grad_precision
 NUMBER_FORMATS = ("fp32", "tf32", "fp16", "bf16", "fp8", "mxfp8")  # a GPU has a peak for each
 
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from matrix.catalog.trainers import Runtime, find_runtime
-from matrix.core.precision import FP32_BYTES, PRECISIONS, Precision
+from matrix.core.precision import FP32_BYTES, GRADIENT_BYTES, PRECISIONS, Precision
 from matrix.core.setup import Setup
 from matrix.plan.estimate.parameters import Share
 
@@ -55,8 +55,11 @@ def shards_gradients(setup: Setup) -> bool:
 
 
 def byte_widths(setup: Setup) -> Widths:
-    precision, post_norm = setup.training.precision, setup.model.traits.post_norm
-    return _widths(precision, runtime_of(setup), shards_gradients(setup), post_norm)
+    training, post_norm = setup.training, setup.model.traits.post_norm
+    widths = _widths(training.precision, runtime_of(setup), shards_gradients(setup), post_norm)
+    if training.grad_precision:
+        return widths._replace(gradient=GRADIENT_BYTES[training.grad_precision])
+    return widths
 
 
 @lru_cache(maxsize=256)
@@ -114,7 +117,9 @@ def model_states(setup: Setup, share: Share) -> States:
         weights = precision.weight_bytes * shard + stays_whole * widths.value * whole
     elif training.sharding == "zero2" and not has_master and has_shards:
         weights = precision.weight_bytes * shard + widths.value * whole  # gathered for the step
-    if PRECISIONS[training.precision].is_fp8 and training.sharding != "zero3":
+    # With fp8_params, the 8-bit weights and their transposes take the place of those in bf16.
+    has_fp8_copies = PRECISIONS[training.precision].is_fp8 and not training.has_fp8_weights
+    if has_fp8_copies and training.sharding != "zero3":
         weights += runtime.fp8_weight_bytes * (whole - share.outer)
 
     optimized = shard if shards_optimizer(setup) else whole

@@ -19,7 +19,8 @@ from matrix.catalog.models import Model
 from matrix.catalog.trainers import Trainer
 from matrix.core.batch import FACTORS, factorise
 from matrix.core.job import Job
-from matrix.core.layout import CHOICES, LAYOUT_KEYS, SIZE_KEYS, Training
+from matrix.core.layout import CHOICES, LAYOUT_KEYS, SIZE_KEYS, STORAGE_KEYS, Training
+from matrix.core.precision import GRADIENT_BYTES
 from matrix.core.setup import Setup
 from matrix.text.numbers import parse_count
 from matrix.text.wording import listing, quoted
@@ -35,7 +36,8 @@ KEYS = (*TRAINED, *_HARDWARE, "links", *LAYOUT_KEYS, "nodes", "micro_batch", "gr
 WORKLOAD_KEYS = (*TRAINED, *_HARDWARE)
 
 _COUNTS = ("seq_len", "memory_mib", "gpus_per_node", "nodes", *SIZE_KEYS, *FACTORS)
-_OPTIONAL = ("model", "phase", "seq_len", "overlap", *SIZE_KEYS)
+_OPTIONAL = ("model", "phase", "seq_len", "overlap", *SIZE_KEYS, *STORAGE_KEYS)
+_WORDS = {**CHOICES, "grad_precision": tuple(GRADIENT_BYTES), "fp8_params": ("true", "false")}
 # Any other setting is written only when it is used, so that adding one changes no file.
 _ALWAYS_WRITTEN = (*CHOICES, "tp", "pp")
 _UNSAFE_IN_SHELL = re.compile(r"[^A-Za-z0-9_.+:/@-]")
@@ -133,14 +135,17 @@ class SetupKey:
     def to_setup(self, like: Setup) -> Setup:
         """The whole Setup, given one of the same workload."""
         etp = self.training.etp or like.trainer.training.etp
-        training = replace(self.training, etp=etp, overlap=like.training.overlap)
+        shared = {key: getattr(like.training, key) for key in ("overlap", *STORAGE_KEYS)}
+        training = replace(self.training, etp=etp, **shared)
         resized = replace(like, nodes=self.nodes)
         return resized.with_layout(training, self.micro_batch, self.gradient_steps)
 
 
 def _without_defaults(training: Training, trainer: Trainer) -> Training:
     etp = None if training.etp == trainer.training.etp else training.etp
-    return replace(training, etp=etp, overlap=True)
+    is_usual = bool(training.fp8_params) == bool(trainer.training.fp8_params)
+    fp8_params = None if is_usual else training.fp8_params
+    return replace(training, etp=etp, overlap=True, fp8_params=fp8_params)
 
 
 @lru_cache(maxsize=64)
@@ -165,7 +170,7 @@ def job_line_constants(job: Job) -> dict[str, str]:
         if setting.variable in job.variables or setting.holds in LAYOUT_KEYS
     }
     return {
-        key: _UNSAFE_IN_SHELL.sub(_escape, str(value))
+        key: _UNSAFE_IN_SHELL.sub(_escape, str(value).lower() if key in _WORDS else str(value))
         for key, value in SetupKey.of(job.setup).values().items()
         if key not in said and key not in FACTORS
     }
@@ -207,8 +212,10 @@ def key_of_job_line(pairs: Mapping[str, str], trainer: Trainer) -> SetupKey:
 
 
 def _parse_value(key: str, text: str) -> Any:
-    if key in CHOICES and text not in CHOICES[key]:
-        raise ValueError(f"{key} is {quoted(text)}, not {listing(CHOICES[key])}")
+    if key in _WORDS and text not in _WORDS[key]:
+        raise ValueError(f"{key} is {quoted(text)}, not {listing(_WORDS[key])}")
+    if key == "fp8_params":
+        return text == "true"
     try:
         return parse_count(text) if key in _COUNTS else text
     except ValueError as error:

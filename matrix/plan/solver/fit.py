@@ -10,7 +10,7 @@ from matrix.catalog.models import all_models
 from matrix.catalog.trainers import Setting, Trainer
 from matrix.core.constraints import check_choices, check_parallelism, check_setup, micro_batches
 from matrix.core.estimates import Memory
-from matrix.core.layout import AXIS_NAMES, CHOICES, REFINEMENTS, SIZE_KEYS
+from matrix.core.layout import AXIS_NAMES, CHOICES, REFINEMENTS, SIZE_KEYS, STORAGE_KEYS
 from matrix.core.precision import PRECISIONS
 from matrix.core.setup import Setup
 from matrix.plan.estimate.memory import estimate_memory
@@ -38,7 +38,7 @@ _HALF_PRECISIONS = (("amp-bf16", "mixed-bf16"), ("amp-fp16", "mixed-fp16"))
 # Forks often do more than the trainer they came from, so only what stops this one is an error.
 _ANY_TRAINER = Trainer(
     "any trainer",
-    settings=tuple(Setting(key, key) for key in ("gradient_steps", *REFINEMENTS)),
+    settings=tuple(Setting(key, key) for key in ("gradient_steps", *REFINEMENTS, *STORAGE_KEYS)),
     parallelism=AXIS_NAMES,
     pipeline_sharding=CHOICES["sharding"],
     uneven_stages=True,

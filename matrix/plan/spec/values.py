@@ -53,7 +53,9 @@ def read_training(field: Field) -> dict[str, str | int]:
         else:
             stated[key] = AUTO if text == AUTO else field[key].count(MAX_NODES)
     stated |= {key: field[key].count(MAX_NODES) for key in REFINEMENTS}
-    stated["overlap"] = field["overlap"].data if isinstance(field["overlap"].data, bool) else None
+    stated["grad_precision"] = field["grad_precision"].spelling
+    for key in ("overlap", "fp8_params"):
+        stated[key] = field[key].data if isinstance(field[key].data, bool) else None
     return {key: value for key, value in stated.items() if value is not None}
 
 

@@ -93,6 +93,24 @@ def test_fp8_in_megatron_saves_activations_but_copies_the_weights():
     assert bf16["weights"] < fp8["weights"] < 2 * bf16["weights"]
 
 
+def test_fp8_params_keeps_no_second_copy_of_the_weights():
+    bf16, fp8 = megatron(), megatron(precision="fp8", fp8_params=True)
+    assert on_rank(fp8, 0)["weights"] == on_rank(bf16, 0)["weights"]
+
+
+def test_gradients_in_bf16_take_half_the_memory():
+    usual, fp32, bf16 = (
+        on_rank(megatron(grad_precision=name), 0)["gradients"] for name in (None, "fp32", "bf16")
+    )
+    assert usual == fp32 == 2 * bf16
+
+
+def test_nvidias_recipe_for_llama3_8b_fits_eight_h100s():
+    """NVIDIA/Megatron-LM, examples/llama/train_llama3_8b_h100_fp8.sh."""
+    recipe = {"precision": "fp8", "grad_precision": "bf16", "fp8_params": True, "cp": 2}
+    assert estimate_memory(megatron(nodes=1, gradient_steps=32, **recipe)).verdict == "fits"
+
+
 def test_fp8_changes_nothing_in_torchtitan():
     amp, fp8 = (
         estimate_memory(job("llama3-8b", "DGXH100", 1, "torchtitan", sharding="zero3", precision=p))

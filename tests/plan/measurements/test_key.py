@@ -1,10 +1,13 @@
 import random
 import shlex
+from dataclasses import replace
 
 import pytest
 
 from matrix import solve
 from matrix.catalog.trainers import all_trainers, find_trainer
+from matrix.plan.measurements.evidence import Record
+from matrix.plan.measurements.file import read_records, updated_text
 from matrix.plan.measurements.key import (
     JOB_LINE_PREFIX,
     SetupKey,
@@ -14,6 +17,7 @@ from matrix.plan.measurements.key import (
 )
 from matrix.plan.spec.load import load_spec, parse_spec
 from matrix.text.source import Source
+from tests.plan.measurements.helpers import setup as bert_setup
 
 
 def line_of(job):
@@ -51,6 +55,17 @@ def test_a_layout_reads_back_and_leaves_the_constants_alone():
     for job in jobs:
         assert key_of_job_line(parse_job_line(line_of(job)), trainer) == SetupKey.of(job.setup)
         assert job_line_constants(job) == job_line_constants(jobs[0])
+
+
+def test_gradients_in_bf16_and_weights_in_fp8_each_make_another_workload():
+    plain = bert_setup(sharding="zero1")
+    changes = {}, {"grad_precision": "bf16"}, {"fp8_params": True}, {"fp8_params": False}
+    keys = [SetupKey.of(replace(plain, training=replace(plain.training, **c))) for c in changes]
+    assert len({key.workload for key in keys}) == 3
+    assert keys[0] == keys[3]
+    for key in keys:
+        text = updated_text(Source("m", ""), (), [Record(job="j", key=key, step_s=1.0)])
+        assert [record.key for record in read_records(Source("m", text))] == [key]
 
 
 def test_any_name_is_safe_in_a_shell_and_reads_back():
