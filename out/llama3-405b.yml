@@ -328,26 +328,26 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp8_zero1_recompute-full:
         full) training_command+=(--recompute-granularity full) ;;
       esac
       case $PHASE/$NUM_NODES in
-        8m/1024) training_command+=(--recompute-method uniform --recompute-num-layers 1)
-          training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900) ;;
-        16m/1024) training_command+=(--recompute-method uniform --recompute-num-layers 1)
-          training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400) ;;
-        16m/2048) training_command+=(--recompute-method uniform --recompute-num-layers 1)
-          training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900) ;;
-        long/1024) training_command+=(--recompute-method uniform --recompute-num-layers 1)
-          training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 200) ;;
-        long/2048) training_command+=(--recompute-method uniform --recompute-num-layers 1)
-          training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400) ;;
         4m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 500) ;;
         4m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400) ;;
+        8m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900)
+          training_command+=(--recompute-method uniform --recompute-num-layers 1) ;;
         8m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900) ;;
+        16m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400)
+          training_command+=(--recompute-method uniform --recompute-num-layers 1) ;;
+        16m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900)
+          training_command+=(--recompute-method uniform --recompute-num-layers 1) ;;
+        long/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 200)
+          training_command+=(--recompute-method uniform --recompute-num-layers 1) ;;
+        long/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400)
+          training_command+=(--recompute-method uniform --recompute-num-layers 1) ;;
       esac
       case $PHASE in
-        8m) training_command+=(--override-opt-param-scheduler --dist-ckpt-optim-fully-reshardable) ;;
-        16m) training_command+=(--override-opt-param-scheduler --dist-ckpt-optim-fully-reshardable) ;;
+        4m) training_command+=(--dist-ckpt-optim-fully-reshardable) ;;
+        8m) training_command+=(--dist-ckpt-optim-fully-reshardable --override-opt-param-scheduler) ;;
+        16m) training_command+=(--dist-ckpt-optim-fully-reshardable --override-opt-param-scheduler) ;;
         long) training_command+=(--override-opt-param-scheduler)
           training_command+=(--override-ckpt-iteration "$JOBMATRIX_SAVED_STEP") ;;
-        4m) training_command+=(--dist-ckpt-optim-fully-reshardable) ;;
       esac
       srun_options=(--nodes="$NUM_NODES" --ntasks-per-node=1 --kill-on-bad-exit=1 --export=ALL)
       # From Slurm 22.05 to 23.02, srun does not inherit this.

@@ -19,7 +19,7 @@ DOCS = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
 # Each part may import only those before it. The catalog is data in the core's terms, and a Setup
 # is made of its entries, so the core has a half on either side of it.
 ORDER = """
-    text core.batch core.precision core.layout catalog core
+    text core.batch core.precision core.layout catalog core trainers
     plan.estimate plan.spec plan.measurements plan.solver
     run.logs check.readers check.infer run.targets check.launch api
     check.rules check.validator check.importer

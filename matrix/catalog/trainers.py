@@ -10,14 +10,7 @@ from matrix.core.layout import CHOICES, Training
 
 Switches = Mapping[str, tuple[str, ...]]
 # With `base`, these keep the entries that are not given.
-_MERGED = (
-    "supports",
-    "switches",
-    "model_switches",
-    "default_switches",
-    "fact_flags",
-    "environment",
-)
+_MERGED = ("supports", "fact_flags", "environment")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,11 +27,24 @@ class Setting:
     optional: bool = False  # written only when the spec speaks of it
     values: Mapping[str, str] = field(default_factory=dict)  # the trainer's own word for a choice
     always: bool = False  # its flag is passed even without the variable, to beat a config file
-    unless: tuple[str, ...] = ()  # conditions under which other flags stand in for its flag
+    replaced_by: tuple[str, ...] = ()  # the user's flags that stand in for its flag
+    unless: tuple[str, ...] = ()  # in a spec's own trainer: conditions that withhold its flag
 
     def choice(self, word: str) -> str:
         """The value that the trainer's own word stands for."""
         return next((value for value, own in self.values.items() if own == word), word)
+
+
+@dataclass(frozen=True, slots=True)
+class Custom:
+    """The behaviour that a spec gives its own trainer. matrix.trainers.custom evaluates it."""
+
+    switches: Switches = field(default_factory=dict)  # by condition; they override the user's
+    model_switches: Switches = field(default_factory=dict)  # the user's must agree with these
+    default_switches: Switches = field(default_factory=dict)  # the user's override these
+    unbuilt_traits: Mapping[str, str] = field(default_factory=dict)
+    progress: str | None = None  # None: as its base
+    fixed_on_resume: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,11 +56,9 @@ class Trainer:
     launcher: str = "torchrun"  # or "srun": one task a GPU; or "single": one process a node
     script_launcher: str = ""  # how its published sbatch script starts ranks, if not as above
     flag_separator: str = " "
-    # Flags by their condition: "always", an axis above 1, a choice such as "zero1", and more.
-    switches: Switches = field(default_factory=dict)  # these override the user's
-    model_switches: Switches = field(default_factory=dict)  # the user's must agree with these
-    default_switches: Switches = field(default_factory=dict)  # the user's override these
-    unbuilt_traits: Mapping[str, str] = field(default_factory=dict)  # that no switch gives a model
+    behaviour: str = ""  # its class in matrix.trainers.BEHAVIOURS
+    custom: Custom = field(default_factory=Custom)
+    choice_flags: Switches = field(default_factory=dict)  # for choices that no setting passes
     model_flags: tuple[str, ...] = ()  # those whose value is named for a model; the first wins
     # Flags for seq_len or steps, where no variable holds them.
     fact_flags: Mapping[str, str] = field(default_factory=dict)
@@ -66,13 +70,10 @@ class Trainer:
     script_constants: Mapping[str, Mapping[str, str | int]] = field(default_factory=dict)
     script_caveat: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)  # set unless the job has them
-    progress: str = ""  # shell: prints the last complete step saved under $CHECKPOINT_DIR, if any
     saves_last_step: bool = False  # if it saves at all, it saves when it ends
     save_signal: str = "USR1"  # what its ranks are sent before a time limit
     saves_on_signal: bool = False
     counts_on: bool = False  # a later phase numbers its checkpoints on, but is told its own steps
-    # What a phase that continues another must not change, each with what would happen.
-    fixed_on_resume: Mapping[str, str] = field(default_factory=dict)
     naming: str = "shape"  # 4x8x16x128; or "nodes": n4p2
     training: Training = field(default_factory=Training)  # its defaults
     supports: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no key: every choice
@@ -101,6 +102,12 @@ class Trainer:
         """Its settings, and one without a variable for each of its other flags."""
         facts = {fact: flag for fact, flag in self.fact_flags.items() if not self.setting(fact)}
         return (*self.settings, *(Setting(k, "", flag=v, always=True) for k, v in facts.items()))
+
+    def flags_of_choice(self, key: str, choice: str) -> tuple[str, ...]:
+        """The flags that select one value of a training key. The first flag is the decisive one."""
+        setting = self.setting(key)
+        of_setting = setting.switches if setting else {}
+        return {**self.choice_flags, **self.custom.switches, **of_setting}.get(choice, ())
 
     def choices(self, key: str) -> tuple[str, ...]:
         """The values of a training key that this trainer offers."""
@@ -190,7 +197,9 @@ def build_trainer(entry: Mapping[str, Any]) -> Trainer:
     fields["training"] = replace(base.training, **fields.get("training", {}))
     for key in _MERGED:
         fields[key] = {**getattr(base, key), **fields.get(key, {})}
-    if "--sequence-parallel" in fields["switches"].get("tp", ()):
+    given = {key: fields.pop(key) for key in Custom.__slots__ if key in fields}
+    custom = fields["custom"] = Custom(**given)
+    if "--sequence-parallel" in custom.switches.get("tp", ()):
         fields.setdefault("sequence_parallel", True)
     return replace(base, **fields)
 

@@ -9,10 +9,11 @@ import typer
 from matrix.catalog.hardware import all_gpus, all_node_types
 from matrix.catalog.lookup import entries, find_workload, workload_names
 from matrix.catalog.models import all_models
-from matrix.catalog.trainers import all_trainers
+from matrix.catalog.trainers import Trainer, all_trainers
 from matrix.cli.options import parse_choice
 from matrix.cli.output import Column, emit, emit_json, paragraph, table
 from matrix.plan.estimate.parameters import count_parameters
+from matrix.trainers import behaviour_of
 
 Rows = list[dict[str, Any]]
 
@@ -27,7 +28,7 @@ _ROWS: dict[str, Callable[[], Rows]] = {
     ],
     "node-types": lambda: [{**asdict(node), "gpu": node.gpu.name} for node in all_node_types()],
     "models": lambda: [asdict(m) | {"parameters": count_parameters(m)} for m in all_models()],
-    "trainers": lambda: [asdict(trainer) for trainer in all_trainers()],
+    "trainers": lambda: [_trainer_json(trainer) for trainer in all_trainers()],
 }
 # For each kind: the key, its title, and how readily a narrow terminal drops it.
 _COLUMNS = {
@@ -103,3 +104,13 @@ def _described(kind: str, rows: Rows) -> list[str]:
         for text in filter(None, (", ".join(needed), note)):
             lines += paragraph(f"    {text}", "    ")
     return lines
+
+
+def _trainer_json(trainer: Trainer) -> dict[str, Any]:
+    """Under the names that a spec's own trainer uses."""
+    fields, behaviour = asdict(trainer), behaviour_of(trainer)
+    del fields["custom"]
+    fields["switches"] = fields.pop("choice_flags")
+    fields["progress"] = behaviour.progress
+    fields["fixed_on_resume"] = dict(behaviour.fixed_on_resume)
+    return fields

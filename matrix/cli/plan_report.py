@@ -18,10 +18,10 @@ from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search, cost, preference, smallest
 from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
-from matrix.plan.solver.variables import setting_values
 from matrix.text.numbers import about, as_words, compact, likely_range
 from matrix.text.problem import has_errors
 from matrix.text.wording import count, listing
+from matrix.trainers.settings import setting_values
 
 Section = tuple[str, list[Column]]
 

@@ -3,6 +3,7 @@
 import pytest
 
 from matrix.catalog.trainers import find_trainer
+from matrix.trainers import behaviour_of
 from tests.run.targets.scripts import bash
 from tests.specs import messages, solved
 
@@ -80,7 +81,7 @@ def test_progress_is_the_last_complete_checkpoint(trainer, files, expected, tmp_
     directory.mkdir()
 
     def progress():
-        command = f"{find_trainer(trainer).progress} || true"
+        command = f"{behaviour_of(find_trainer(trainer)).progress} || true"
         return bash(command, {"CHECKPOINT_DIR": str(directory)}).strip()
 
     assert progress() == ""

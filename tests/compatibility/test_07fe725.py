@@ -50,8 +50,10 @@ def test_every_command_has_its_flags():
 def test_a_command_gives_its_exit_status_and_json_keys(jobmatrix, line):
     result, old = jobmatrix(*line.split()), OLD["commands"][line]
     assert result.status == old["status"], result.err
-    if old["keys"]:
-        assert missing(old["keys"], interface.json_keys(result.json)) == []
+    # Flags that depend on the job are code now, so the catalog does not list them.
+    gone = (".trainers[].switches.always", ".trainers[].switches.tp")
+    if keys := [key for key in old["keys"] or () if not key.startswith(gone)]:
+        assert missing(keys, interface.json_keys(result.json)) == []
 
 
 def test_csv_columns_keep_their_names(jobmatrix):

@@ -2,9 +2,9 @@
 # steps and D the data-parallel size:
 #   micro_batch m    per_gpu_batch m x A    global_batch m x A x D    node_batch m x a node's GPUs
 #   gradient_steps A    total_gradient_steps A x D    lr_per_replica lr / D
-# Jobs list their variables in this order. A generated Slurm script passes each `flag`, and the
-# `switches` whose condition holds. trainers.py explains the keys, and targets/flags.py lists
-# what a condition or a {name} may ask.
+# Jobs list their variables in this order. A job is passed each setting's `flag`, and the flags of
+# its choices. matrix/catalog/trainers.py explains the keys. This file holds only names: whatever
+# depends on the job is in the module of matrix/trainers/ that `behaviour` names.
 
 generic:
   description: any script of your own; it is told every factor
@@ -35,6 +35,7 @@ generic:
 nvidia-bert:
   aliases: [nvidia-bert-pytorch]
   description: NVIDIA's PyTorch BERT, and MLPerf's BERT scripts
+  behaviour: nvidia-bert
   runtime: nvidia-bert
   script_launcher: srun
   training: {precision: mixed-fp16, optimizer: lamb}
@@ -44,13 +45,8 @@ nvidia-bert:
     attention: [eager]
     recompute: [none, full]
     sharding: [ddp]
-  # Unless told to wait, it reduces the gradients after every micro batch.
-  switches: {always: [--do_train, --allreduce_post_accumulation], mixed-fp16: [--fp16]}
-  default_switches:
-    saves: [--output_dir, "{checkpoint_dir}", --num_steps_per_checkpoint, "{save_steps}"]
-    saved: [--resume_from_checkpoint]
-    first_step: [--phase2, --phase1_end_step, "{first_step}"]
   fact_flags: {seq_len: --max_seq_length, steps: --max_steps}
+  choice_flags: {mixed-fp16: [--fp16]}
   settings:
     nodes: {variable: NNODES, aliases: [DGXNNODES]}
     per_gpu_batch: {variable: BATCHSIZE, flag: --train_batch_size}
@@ -58,8 +54,6 @@ nvidia-bert:
     gradient_steps: {variable: GRADIENT_STEPS, flag: --gradient_accumulation_steps}
     recompute: {variable: RECOMPUTE, switches: {full: [--checkpoint_activations]}, optional: true}
     phase: PHASE
-  progress: >-
-    find "$CHECKPOINT_DIR/" -maxdepth 1 -name 'ckpt_*.pt' -size +0 | sed -n 's/.*ckpt_\([0-9]*\).pt$/\1/p' | sort -n | tail -n 1
   saves_last_step: true
   save_signal: TERM
   saves_on_signal: true
@@ -92,6 +86,7 @@ nvidia-bert-2022:
 nvidia-bert-tf:
   aliases: [nvidia-bert-tf1]
   description: NVIDIA's TensorFlow 1 BERT
+  behaviour: nvidia-bert-tf
   runtime: tf1
   launcher: srun
   naming: nodes
@@ -102,14 +97,8 @@ nvidia-bert-tf:
     attention: [eager]
     recompute: [none]
     sharding: [ddp]
-  switches:
-    # Without Horovod every task trains alone, and at the rate as written.
-    always: [--do_train, --horovod, --allreduce_post_accumulation]
-    fp32: [--noamp]
-    tf32: [--noamp]
-    amp-fp16: [--amp]
-    adam: [--optimizer_type, adam]
   fact_flags: {seq_len: --max_seq_length, steps: --num_train_steps}
+  choice_flags: {fp32: [--noamp], tf32: [--noamp], amp-fp16: [--amp], adam: [--optimizer_type, adam]}
   settings:
     nodes: NNODES
     micro_batch: {variable: BATCHSIZE, flag: --train_batch_size}
@@ -126,37 +115,23 @@ nvidia-bert-tf:
 hf:
   aliases: [huggingface, transformers]
   description: the Hugging Face Trainer
+  behaviour: huggingface
   runtime: hf
   supports:
     precision: [fp32, tf32, amp-fp16, amp-bf16, pure-bf16]
     optimizer: [adamw, adam, sgd, adafactor, adam-8bit]
     recompute: [none, full]
     sharding: [ddp, zero2, zero3, dataparallel]
-  switches:
-    sgd: [--optim, sgd]
-    adafactor: [--optim, adafactor]
-    adam-8bit: [--optim, adamw_bnb_8bit]
-    # A warm-up that is over as the phase starts leaves it the whole decay, from the full rate.
-    continues: [--warmup_steps, "{first_step}"]
-  default_switches:
-    saves: [--output_dir, "{checkpoint_dir}", --save_steps, "{save_steps}"]
-    saved: [--resume_from_checkpoint, "{checkpoint_dir}/checkpoint-{saved_step}"]
   model_flags: [--config_name, --model_name_or_path]
-  # The state is the last file that a checkpoint gets.
-  progress: >-
-    find "$CHECKPOINT_DIR/" -maxdepth 2 -name trainer_state.json -size +0 | sed -n 's|.*/checkpoint-\([0-9]*\)/[^/]*$|\1|p' | sort -n | tail -n 1
   saves_last_step: true
   save_signal: TERM # for --enable_jit_checkpoint, which is not passed: its ranks do not agree on a step
-  fixed_on_resume:
-    lr: it takes the rate from the checkpoint
-    global_batch: it finds its place in the data as if the batch had never changed
-    sharding: it cannot load the optimizer's state
   unplanned_flags:
     --auto_find_batch_size: the batch
     --per_gpu_train_batch_size: the batch
     --deepspeed: the sharding
     --parallelism_config: dp, and so the batch
     --tp_size: dp, and so the batch
+  choice_flags: {sgd: [--optim, sgd], adafactor: [--optim, adafactor], adam-8bit: [--optim, adamw_bnb_8bit]}
   settings:
     nodes: {variable: NNODES, aliases: [NUM_NODES]}
     micro_batch: {variable: PER_DEVICE_TRAIN_BATCH_SIZE, aliases: [PER_DEVICE_BATCH_SIZE], flag: --per_device_train_batch_size}
@@ -179,6 +154,7 @@ hf:
 
 deepspeed:
   description: DeepSpeed, through its JSON config
+  behaviour: deepspeed
   runtime: deepspeed
   training: {precision: mixed-fp16, optimizer: adam}
   supports:
@@ -190,14 +166,7 @@ deepspeed:
   sharded_optimizers: [adam, adamw] # runtime/engine.py, _do_optimizer_sanity_check
   tp_sharding: [ddp, zero1, zero2] # the same file, _configure_tensor_parallel_states
   uneven_stages: true
-  switches: {always: [--deepspeed]}
   config_flag: --deepspeed_config
-  progress: sed -n 's/^global_step\([0-9]*\)$/\1/p' "$CHECKPOINT_DIR/latest" 2>/dev/null
-  fixed_on_resume:
-    lr: it takes the rate from the checkpoint, unless a scheduler sets it
-    tp: only a universal checkpoint can be resharded
-    pp: only a universal checkpoint can be resharded
-    sharding: only a universal checkpoint can be resharded
   settings:
     nodes: {variable: NNODES, aliases: [NUM_NODES]}
     global_batch: {variable: TRAIN_BATCH_SIZE, key: train_batch_size}
@@ -217,6 +186,7 @@ deepspeed:
 megatron:
   aliases: [megatron-lm]
   description: Megatron-LM
+  behaviour: megatron
   runtime: megatron
   training: {precision: mixed-bf16, optimizer: adam, attention: flash}
   supports:
@@ -227,70 +197,9 @@ megatron:
   uneven_stages: true
   limits: &megatron-limits [experts-need-sequence-parallel, no-etp-with-biases, no-muon-in-fp16] # moe_layer.py, transformer_config.py, optimizer/
   sharded_optimizers: [adam, adamw, muon] # DistributedOptimizer asserts it; Muon is sharded by layer
-  switches:
-    tp: [--sequence-parallel] # as its published runs, on which the step time rests
-    sgd: [--optimizer, sgd, --sgd-momentum, "0"]
-    sgd-momentum: [--optimizer, sgd]
-    muon: [--optimizer, muon]
-    fp8: [--bf16]
-    full !recompute_layers: [--recompute-method, uniform, --recompute-num-layers, "1"]
-    full recompute_layers: [--recompute-method, block]
-    overlap: [--overlap-grad-reduce]
-    overlap zero1: [--overlap-param-gather]
-    # Otherwise its scheduler refuses another total of steps than the checkpoint's.
-    continues: [--override-opt-param-scheduler]
-    # A warm-up that is over as the phase starts leaves it the whole decay, from the full rate.
-    continues !--lr-decay-iters !--lr-warmup-fraction !--train-samples: [--lr-warmup-iters, "{schedule_start}", --lr-decay-iters, "{schedule_end}"]
-    # It builds train-iters x batch samples, which would be fewer than it has already seen.
-    continues batch_fell !--train-samples: [--override-ckpt-iteration, "{saved_step}"]
-  model_switches:
-    always: [--num-layers, "{layers}", --hidden-size, "{hidden}", --ffn-hidden-size, "{ffn}"]
-    heads: [--num-attention-heads, "{heads}"]
-    "!mla": [--kv-channels, "{head_dim}"]
-    grouped_queries: [--group-query-attention, --num-query-groups, "{kv_heads}"]
-    swiglu: [--swiglu]
-    rms_norm: [--normalization, RMSNorm]
-    "!has_linear_bias": [--disable-bias-linear]
-    qkv_bias: [--add-qkv-bias]
-    head_qk_norm: [--qk-layernorm]
-    "!tied": [--untie-embeddings-and-output-weights]
-    experts: [--num-experts, "{experts}", --moe-router-topk, "{top_k}"]
-    expert_ffn: [--moe-ffn-hidden-size, "{expert_ffn}"]
-    shared_expert_ffn: [--moe-shared-expert-intermediate-size, "{shared_expert_ffn}"]
-    expert_pattern: [--moe-layer-freq, "{expert_pattern}"]
-    mla: [--multi-latent-attention, --qk-layernorm, --kv-lora-rank, "{kv_rank}", --v-head-dim, "{v_dim}"]
-    nope_dim: [--qk-head-dim, "{nope_dim}", --qk-pos-emb-head-dim, "{rope_dim}"]
-    q_rank: [--q-lora-rank, "{q_rank}"]
-    window: [--window-size, "{window}"]
-    full_attention_every: [--window-attn-skip-freq, "{full_attention_every}"]
-  default_switches:
-    # Without an interval it fails while it counts the samples to evaluate on.
-    layers: [--max-position-embeddings, "{positions}", --eval-interval, "1000"]
-    assumed_seq_len: [--seq-length, "{assumed_seq_len}"]
-    rotary: [--position-embedding-type, rope, --rotary-base, "{rope_base}"]
-    layers !dropout: [--hidden-dropout, "0"]
-    layers !attention_dropout: [--attention-dropout, "0"]
-    layers eager: [--attention-backend, unfused]
-    experts: [--moe-grouped-gemm, --moe-token-dispatcher-type, alltoall]
-    one_expert: [--moe-router-pre-softmax]
-    fp8: [--fp8-format, hybrid]
-    mxfp8: [--fp8-format, e4m3]
-    saves: [--save, "{checkpoint_dir}", --load, "{checkpoint_dir}", --save-interval, "{save_steps}"]
-    restarts: [--exit-signal-handler]
-    is_continued zero1: [--dist-ckpt-optim-fully-reshardable] # for a later phase's tp and pp
-  unbuilt_traits:
-    sandwich_norm: its norms after each block
-    parallel_residual: its parallel residual
-    layer_qk_norm: its norm over all heads' queries and keys
-    other_gate: its gated activation
-    relative_attention: its relative attention
-  progress: &megatron-progress sed -n '/^[0-9][0-9]*$/p' "$CHECKPOINT_DIR/latest_checkpointed_iteration.txt" 2>/dev/null
   saves_last_step: true
   save_signal: TERM
   saves_on_signal: true
-  fixed_on_resume:
-    sharding: it cannot load the optimizer's state
-    optimizer: it cannot load the optimizer's state
   unplanned_flags:
     --rampup-batch-size: the batch up to core 0.17, and is ignored from 0.18
     --decrease-batch-size-if-needed: the batch
@@ -307,9 +216,15 @@ megatron:
     --decoder-last-pipeline-num-layers: the pipeline's stages
     --pipeline-model-parallel-layout: the pipeline's stages
   environment: {CUDA_DEVICE_MAX_CONNECTIONS: "1"} # with tp it refuses to start otherwise
+  choice_flags:
+    sgd: [--optimizer, sgd, --sgd-momentum, "0"]
+    sgd-momentum: [--optimizer, sgd]
+    muon: [--optimizer, muon]
+    fp8: [--bf16]
+  sequence_parallel: true
   settings:
     nodes: {variable: NUM_NODES, aliases: [NNODES]}
-    global_batch: {variable: GBS, aliases: [GLOBAL_BATCH_SIZE], flag: --global-batch-size, unless: [--step-batch-size-schedule]}
+    global_batch: {variable: GBS, aliases: [GLOBAL_BATCH_SIZE], flag: --global-batch-size, replaced_by: [--step-batch-size-schedule]}
     micro_batch: {variable: MBS, aliases: [MICRO_BATCH_SIZE], flag: --micro-batch-size}
     lr: {variable: LR, flag: --lr}
     tp: {variable: TP_SIZE, aliases: [TP], flag: --tensor-model-parallel-size, default: 1}
@@ -320,22 +235,17 @@ megatron:
     vpp:
       variable: VPP_SIZE
       flag: --num-virtual-stages-per-pipeline-rank
-      unless: [uneven_layout, --pipeline-model-parallel-layout, --num-layers-per-virtual-pipeline-stage]
+      replaced_by: [--pipeline-model-parallel-layout, --num-layers-per-virtual-pipeline-stage]
       default: 1
       optional: true
     uneven_layout:
       variable: PIPELINE_LAYOUT
       flag: --pipeline-model-parallel-layout
-      unless: # it refuses two ways to split the layers
-        - --pipeline-model-parallel-layout
-        - --account-for-embedding-in-pipeline-split !vpp
-        - --account-for-loss-in-pipeline-split !vpp
-        - --decoder-first-pipeline-num-layers !vpp
-        - --decoder-last-pipeline-num-layers !vpp
+      replaced_by: [--pipeline-model-parallel-layout]
       optional: true
     dp_replicate: {variable: DP_REPLICATE, flag: --num-distributed-optimizer-instances, default: 1, optional: true}
     seq_len: {variable: SEQ_LEN, aliases: [SEQ_LENGTH], flag: --seq-length, optional: true}
-    steps: {variable: TRAIN_ITERS, flag: --train-iters, unless: [--train-samples], optional: true}
+    steps: {variable: TRAIN_ITERS, flag: --train-iters, replaced_by: [--train-samples], optional: true}
     sharding: {variable: SHARDING, switches: {zero1: [--use-distributed-optimizer]}, optional: true}
     recompute:
       variable: RECOMPUTE
@@ -350,10 +260,10 @@ megatron:
     phase: PHASE
   source: NVIDIA/Megatron-LM, megatron/training/arguments.py
 
-# Its recipe may hold any layout, so all of it is stated.
 nemo:
   aliases: [megatron-bridge]
   description: NeMo's Megatron Bridge, through overrides on a recipe
+  behaviour: bridge
   runtime: megatron
   flag_separator: "="
   training: {precision: mixed-bf16, optimizer: adam, attention: flash, sharding: zero1, etp: 1} # etp as in its recipes
@@ -366,42 +276,11 @@ nemo:
   uneven_stages: true
   sequence_parallel: true
   limits: *megatron-limits
-  switches:
-    always:
-      - model.account_for_embedding_in_pipeline_split=false
-      - model.account_for_loss_in_pipeline_split=false
-      - model.num_layers_in_first_pipeline_stage=null
-      - model.num_layers_in_last_pipeline_stage=null
-      - model.expert_tensor_parallel_size={expert_tp}
-    tp: [model.sequence_parallel=true]
-    "!tp": [model.sequence_parallel=false]
-    "!vpp": [model.virtual_pipeline_model_parallel_size=null]
-    uneven_layout: ["model.pipeline_model_parallel_layout='{uneven_layout}'"]
-    "!uneven_layout": [model.pipeline_model_parallel_layout=null]
-    full !recompute_layers: [model.recompute_method=uniform, model.recompute_num_layers=1]
-    full recompute_layers: [model.recompute_method=block]
-    "!full": [model.recompute_method=null, model.recompute_num_layers=null]
-    muon: [optimizer.optimizer=muon]
-    overlap: [ddp.overlap_grad_reduce=true]
-    overlap zero1: [ddp.overlap_param_gather=true]
-    overlap !zero1: [ddp.overlap_param_gather=false]
-    "!overlap": [ddp.overlap_grad_reduce=false, ddp.overlap_param_gather=false, comm_overlap=null]
-    continues: [scheduler.override_opt_param_scheduler=true]
-    continues !scheduler.lr_decay_iters: ["scheduler.lr_warmup_iters={schedule_start}", "scheduler.lr_decay_iters={schedule_end}"]
-  default_switches:
-    saves !--save_dir: ["checkpoint.save={checkpoint_dir}", "checkpoint.load={checkpoint_dir}"]
-    saves !--save_interval: ["checkpoint.save_interval={save_steps}"]
-    restarts: [train.exit_signal_handler=true]
-    is_continued zero1: [checkpoint.dist_ckpt_optim_fully_reshardable=true]
   model_flags: [--model, --recipe]
-  progress: *megatron-progress
   saves_last_step: true
   save_signal: TERM
   saves_on_signal: true
-  fixed_on_resume:
-    lr: its optimizer may take the rate from the checkpoint
-    global_batch: after a smaller batch it builds fewer samples than it has already seen
-    sharding: it cannot load the optimizer's state
+  choice_flags: {muon: [optimizer.optimizer=muon]}
   settings:
     nodes: {variable: NUM_NODES, aliases: [NNODES]}
     global_batch: {variable: GBS, aliases: [GLOBAL_BATCH_SIZE], flag: train.global_batch_size}
@@ -412,7 +291,7 @@ nemo:
     cp: {variable: CP_SIZE, aliases: [CP], flag: model.context_parallel_size, default: 1, optional: true, always: true}
     ep: {variable: EP_SIZE, aliases: [EP], flag: model.expert_model_parallel_size, default: 1, optional: true, always: true}
     etp: {variable: ETP_SIZE, aliases: [ETP], optional: true}
-    vpp: {variable: VPP_SIZE, flag: model.virtual_pipeline_model_parallel_size, unless: ["!vpp"], default: 1, optional: true}
+    vpp: {variable: VPP_SIZE, flag: model.virtual_pipeline_model_parallel_size, default: 1, optional: true}
     uneven_layout: {variable: PIPELINE_LAYOUT, optional: true}
     dp_replicate: {variable: DP_REPLICATE, flag: ddp.num_distributed_optimizer_instances, default: 1, optional: true}
     seq_len: {variable: SEQ_LEN, aliases: [SEQ_LENGTH], flag: dataset.seq_length, optional: true}
@@ -472,6 +351,7 @@ nanogpt:
 torchtitan:
   aliases: [torchtitan-0.2]
   description: torchtitan 0.2
+  behaviour: torchtitan
   runtime: torchtitan
   training: {precision: amp-bf16, attention: flash, recompute: selective, sharding: zero3, etp: 1}
   supports:
@@ -487,39 +367,14 @@ torchtitan:
   sequence_parallel: true
   seq_len_multiple: 2 # distributed/parallel_dims.py, seq_len_divisor
   tp_above_kv_heads: false
-  # The metadata is written last.
-  progress: &torchtitan-progress >-
-    find "$CHECKPOINT_DIR/" -maxdepth 3 -name .metadata -o -name model.safetensors.index.json | sed -n 's|.*/step-\([0-9]*\)/[^/]*$|\1|p' | sort -n | tail -n 1
   saves_last_step: true
-  fixed_on_resume:
-    lr: it takes the rate from the checkpoint
-    dp: its data loader refuses to resume
   fp32_without_dp: true # distributed/utils.py, maybe_enable_amp
-  switches:
-    # Its config file may hold any layout, so all of it is stated.
-    always: [--parallelism.data_parallel_shard_degree=-1]
-    # Under pp its local batch is a replica's whole batch, which it cuts into micro batches.
-    pp:
-      - --training.local_batch_size={per_gpu_batch}
-      - --parallelism.pipeline_parallel_microbatch_size={micro_batch}
-      - --parallelism.pipeline_parallel_first_stage_less_layers=1
-      - --parallelism.pipeline_parallel_last_stage_less_layers=1
-    pp !vpp: [--parallelism.pipeline_parallel_schedule, 1F1B]
-    vpp: [--parallelism.pipeline_parallel_schedule, Interleaved1F1B]
-    layers_per_stage: [--parallelism.pipeline_parallel_layers_per_stage, "{layers_per_stage}"]
-    pp !layers_per_stage: [--parallelism.pipeline_parallel_layers_per_stage, None]
-    # A warm-up that is over as the phase starts leaves it the whole decay, from the full rate.
-    continues: [--lr_scheduler.warmup_steps, "{first_step}"]
-    adam: [--optimizer.name, Adam]
-    adamw: [--optimizer.name, AdamW]
-  default_switches:
-    saves: [--job.dump_folder, "{checkpoint_dir}", --checkpoint.enable, --checkpoint.interval, "{save_steps}"]
-    is_continued: [--checkpoint.no_last_save_model_only]
   model_flags: [--model.flavor, --job.config_file]
+  choice_flags: {adam: [--optimizer.name, Adam], adamw: [--optimizer.name, AdamW]}
   settings:
     nodes: {variable: NNODES, aliases: [NUM_NODES]}
     global_batch: {variable: GLOBAL_BATCH_SIZE, flag: --training.global_batch_size}
-    micro_batch: {variable: LOCAL_BATCH_SIZE, flag: --training.local_batch_size, unless: [pp]}
+    micro_batch: {variable: LOCAL_BATCH_SIZE, flag: --training.local_batch_size}
     lr: {variable: LR, flag: --optimizer.lr}
     seq_len: {variable: SEQ_LEN, flag: --training.seq_len, optional: true}
     steps: {variable: STEPS, flag: --training.steps, optional: true}
@@ -559,6 +414,7 @@ torchtitan:
 
 torchtitan-0.4:
   description: torchtitan 0.4, through a generated recipe that wraps yours
+  behaviour: torchtitan-recipe
   runtime: torchtitan
   recipe: true
   training: {precision: amp-bf16, attention: flash, recompute: selective, sharding: zero3, etp: 1}
@@ -574,12 +430,7 @@ torchtitan-0.4:
   limits: [ep-at-least-tp, no-pp-when-tied, cp-splits-kv-heads] # config/validation.py
   sequence_parallel: true
   tp_above_kv_heads: false # config/validation.py
-  progress: *torchtitan-progress
   saves_last_step: true
-  fixed_on_resume:
-    dp: its data loader refuses to resume
-  switches: {always: [--module, jobmatrix_recipe, --config, solved]}
-  default_switches: {saves: [--output-dir, "{checkpoint_dir}"]}
   model_flags: [--config]
   settings:
     nodes: {variable: NNODES, aliases: [NUM_NODES]}

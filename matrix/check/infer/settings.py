@@ -27,6 +27,7 @@ from matrix.text.limits import MAX_COUNT, MAX_GPUS_PER_NODE, MAX_NODES
 from matrix.text.numbers import Rate, parse_count
 from matrix.text.problem import Problem
 from matrix.text.wording import quoted
+from matrix.trainers import megatron
 
 if TYPE_CHECKING:  # the spec's modules load jsonschema, which only --spec needs
     from matrix.plan.spec.types import Spec
@@ -315,7 +316,7 @@ def _add_defaults(job: InferredJob) -> None:
     elif (
         "vpp" not in job.settings
         and counts.get("pp") != 1
-        and command.has_switch(names.STAGE_LISTS)
+        and command.has_switch(megatron.STAGE_LIST_NAMES)
     ):
         del counts["vpp"]
 

@@ -9,7 +9,7 @@ from matrix.catalog.lookup import canonical_name
 from matrix.catalog.models import Model, find_model
 from matrix.catalog.trainers import Setting, Trainer
 from matrix.check.infer.job import InferredJob
-from matrix.check.infer.vocabulary import MODEL_NAMES, UNEVEN_STAGES
+from matrix.check.infer.vocabulary import MODEL_NAMES
 from matrix.core.batch import Split
 from matrix.core.constraints import check_setup
 from matrix.core.job import Job
@@ -18,6 +18,7 @@ from matrix.core.setup import UNKNOWN_MODEL, Setup, unknown_node
 from matrix.plan.estimate.memory import estimate_memory
 from matrix.text.limits import MAX_COUNT
 from matrix.text.problem import Problem, has_errors
+from matrix.trainers import megatron
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,11 +172,11 @@ def _trainer_as_called(job: InferredJob) -> Trainer:
     """The trainer with the features that the job turns on. `render` would turn on all it needs."""
     command, trainer = job.command, job.trainer
     is_uneven, splits_sequence = trainer.uneven_stages, trainer.sequence_parallel
-    if trainer.runtime == "megatron":
+    if megatron.uses_megatron_core(trainer):
         is_open = command.is_direct and command.main is not None and command.main.partial
-        is_uneven = is_open or command.has_switch(UNEVEN_STAGES)
+        is_uneven = is_open or command.has_switch(megatron.UNEVEN_STAGE_NAMES)
         if (command.is_direct or command.configs) and not is_open:
-            splits_sequence = command.has_switch(frozenset({"sequence_parallel"}))
+            splits_sequence = command.has_switch(megatron.SEQUENCE_PARALLEL_NAMES)
     elif not job.trainer_is_known:
         is_uneven = is_uneven or command.is_direct
     # A config may be that of a framework which adds to the trainer.

@@ -55,18 +55,6 @@ _COMMON_NAMES = {
 COMMON = {name: quantity for quantity, names in _COMMON_NAMES.items() for name in names.split()}
 # Sections whose batch or rate is not that of the model in training.
 _OTHER_SECTIONS = ("val", "eval", "test", "ref", "critic", "reward", "rollout", "teacher", "vllm")
-# With one of these, the pipeline's stages need not have the same number of layers.
-STAGE_LISTS = frozenset(("pipeline_model_parallel_layout", "hybrid_layer_pattern"))
-UNEVEN_STAGES = STAGE_LISTS | frozenset(
-    """
-    decoder_first_pipeline_num_layers pp_partition_method
-    decoder_last_pipeline_num_layers num_layers_in_first_pipeline_stage deepspeed
-    num_layers_in_last_pipeline_stage account_for_embedding_in_pipeline_split
-    account_for_loss_in_pipeline_split standalone_embedding_stage
-    pipeline_model_parallel_split_rank encoder_pipeline_model_parallel_size
-    """.split()  # noqa: SIM905
-)
-
 MODEL_NAMES = ("MODEL", "MODEL_NAME", "--model", "--model_name_or_path", "--arch", "ARCH")
 # Jobs that differ in one of these train different things.
 WORKLOAD = (

@@ -12,14 +12,17 @@ from matrix.core.job import Job
 from matrix.core.layout import CHOICES
 from matrix.core.point import SWEEP_VARIABLE, point_variable
 from matrix.plan.solver.solution import Solution
-from matrix.plan.solver.variables import same_value, setting_values, solved_value, unset_values
-from matrix.plan.spec.options import option_name, read_options
+from matrix.plan.solver.variables import unset_values
 from matrix.plan.spec.types import Spec
 from matrix.run.targets import own_shell
 from matrix.run.targets.deepspeed import check_config
+from matrix.run.targets.flags import JobFlags
 from matrix.run.targets.shell import representatives
 from matrix.text.problem import InputError, Problem, Severity, input_error
 from matrix.text.wording import listing
+from matrix.trainers import behaviour_of
+from matrix.trainers.options import option_name, read_options
+from matrix.trainers.settings import same_value, setting_values, solved_value
 
 if TYPE_CHECKING:
     from matrix.check.readers.description import Command
@@ -144,7 +147,7 @@ def _check_ignored(
     missed = {}
     for setting, value in setting_values(job).items():
         switches = read_options(setting.switches.get(solved_value(job, setting.holds), ()), {})
-        stand_ins = {*map(option_name, setting.unless), *switches}
+        stand_ins = {*map(option_name, setting.replaced_by + setting.unless), *switches}
         is_read = setting.variable in used or setting.variable in (program or "")
         is_needed = setting.flag or setting.key or switches or program is not None
         is_moot = setting.holds in _SAID_BY_SLURM or value == str(setting.default)
@@ -203,7 +206,7 @@ def _check_phases(solution: Solution) -> Iterator[Problem]:
             message += ", so the job will stop at once" if job.restarts else ""
             hint = "set continues: true; or load only the weights, and save elsewhere"
             yield _problem("warning", message, hint, f"continues {job.phase}")
-        for key, fate in trainer.fixed_on_resume.items() if job.continues else ():
+        for key, fate in behaviour_of(trainer).fixed_on_resume.items() if job.continues else ():
             old, new = solved_value(before, key), solved_value(job, key)
             if not same_value(old, new):
                 message = (
@@ -229,8 +232,8 @@ def _check_shared_checkpoints(solution: Solution) -> Iterator[Problem]:
 
 def _loads_checkpoint(spec: Spec, job: Job) -> bool:
     """Whether the flag that would make it resume names the directory that its run shares."""
-    words = [word for words in job.trainer.default_switches.values() for word in words]
-    flags = [o.flag for o in read_options(words, {}).values() if "{checkpoint_dir}" in o.value]
+    words = [w for ws in JobFlags(spec, replace(job, restarts=1), {}).defaults.values() for w in ws]
+    flags = [o.flag for o in read_options(words, {}).values() if "$CHECKPOINT_DIR" in o.value]
     typed = read_options(spec.launch.words, {})
     if not flags or job.trainer.counts_on or "--finetune" in typed:
         return False
@@ -270,10 +273,10 @@ def _is_told(spec: Spec, key: str, values: set[str]) -> bool:
     """Whether the generated flags or config tell these values of the key apart."""
     trainer = spec.trainer
     if key == "model":
-        return bool(trainer.model_switches)
-    terms = {
-        term for when in (*trainer.switches, *trainer.default_switches) for term in when.split()
-    }
+        return trainer.behaviour == "megatron" or bool(trainer.custom.model_switches)
+    conditions = (*trainer.choice_flags, *trainer.custom.switches, *trainer.custom.default_switches)
+    terms = {term for condition in conditions for term in condition.split()}
+    terms |= behaviour_of(trainer).TOLD_BY_FLAGS
     for setting in trainer.settings_and_facts:
         if setting.holds == key:
             terms |= {key} if setting.flag or setting.key or trainer.recipe else {*setting.switches}

@@ -10,14 +10,14 @@ from matrix.core.job import Job
 from matrix.core.layout import CHOICES
 from matrix.core.point import TRAINING_KEYS
 from matrix.plan.estimate.parameters import count_parameters
-from matrix.plan.solver.variables import same_value, solved_value
-from matrix.plan.spec.options import Option, option_name, read_options
 from matrix.plan.spec.types import Spec
 from matrix.run.targets.flags import JobFlags
 from matrix.run.targets.own_shell import find_file
 from matrix.text.numbers import about, as_words, suffix_value
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import listing
+from matrix.trainers.options import Option, option_name, read_options
+from matrix.trainers.settings import same_value, solved_value
 
 _OFF = ("false", "no", "0")
 # In `llama3_8b` and `qwen3_1_7b`, a digit before the size may be a version or a part of the size.
@@ -91,7 +91,7 @@ class FlagCheck:
         for setting in self.trainer.settings_and_facts:
             holds = setting.holds
             name = holds if self.is_followed else option_name(setting.flag or "")
-            if name not in self.kept or any(map(self.flags.is_met, setting.unless)):
+            if name not in self.kept or self.flags.is_withheld(setting):
                 continue
             solved = str(job.training.expert_tp) if holds == "etp" else solved_value(job, holds)
             if solved and not same_value(setting.choice(self.kept[name].value), solved):
@@ -105,12 +105,11 @@ class FlagCheck:
 
     def _other_choices(self, key: str) -> Iterator[Problem]:
         """The switch of another choice, such as --fp16 in a job that is solved for bf16."""
-        solved, setting = solved_value(self.job, key), self.trainer.setting(key)
-        switches = {**self.trainer.switches, **(setting.switches if setting else {})}
-        own = read_options(switches.get(solved, ()), {})
+        solved, flags_of = solved_value(self.job, key), self.trainer.flags_of_choice
+        own = read_options(flags_of(key, solved), {})
         for choice in CHOICES[key]:
             # The first flag of a choice selects it, and the others only refine it.
-            for name, switch in list(read_options(switches.get(choice, ()), {}).items())[:1]:
+            for name, switch in list(read_options(flags_of(key, choice), {}).items())[:1]:
                 option = self.kept.get(name)
                 if option and _turns_on(option, switch) and not _turns_on(option, own.get(name)):
                     hint = f"delete it, or set {key} to {choice} under training"
@@ -157,10 +156,9 @@ class FlagCheck:
         job, limit_min = self.job, self.job.time_limit_min
         if not (job.restarts and job.speed and limit_min) or self.trainer.saves_on_signal:
             return
-        words = [word for words in self.trainer.default_switches.values() for word in words]
-        for name, own in read_options(words, {}).items():
+        for name, own in self.flags.options(self.flags.defaults).items():
             steps = self.typed[name].value if name in self.typed else ""
-            is_interval = own.value == "{save_steps}" and steps.isdecimal() and len(steps) < 20
+            is_interval = own.value == str(job.save_steps) and steps.isdecimal() and len(steps) < 20
             if is_interval and int(steps) * job.speed.step_s > limit_min * 60:
                 rest = f"which outlasts an attempt of {as_words(limit_min)}, so none would save"
                 yield self._problem("warning", name, rest, f"delete it, to get {job.save_steps:,}")
@@ -175,14 +173,9 @@ class FlagCheck:
         positions, seq_len = typed.get(name := "--max-position-embeddings"), self.job.seq_len or 0
         if positions and positions.value.isdecimal() and int(positions.value) < seq_len:
             yield self._problem("error", name, f"but seq_len is {seq_len:,}", "delete it")
-        for words in self.trainer.model_switches.values():
-            other = read_options(map(flags.fill, words), {})
-            extra = [name for name in other if name in typed and name not in own]
-            # As `--group-query-attention --num-query-groups 32` does for 32 heads.
-            agrees = any(typed[n].value and typed[n].value == other[n].value for n in extra)
-            if extra and not agrees:
-                yield self._problem("warning", extra[0], f"but {model.name} is not built so", hint)
-        lacking = [text for name, text in self.trainer.unbuilt_traits.items() if flags.is_met(name)]
+        for name in flags.foreign_model_flags():
+            yield self._problem("warning", name, f"but {model.name} is not built so", hint)
+        lacking = flags.unbuilt_traits()
         if lacking and self.adds:
             message = f"the generated flags build {model.name} without {listing(lacking, 'and')}"
             yield Problem("launch", "warning", message, hint="your command must add that")

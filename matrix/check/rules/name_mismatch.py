@@ -13,6 +13,7 @@ from matrix.core.batch import FACTORS
 from matrix.core.layout import AXIS_NAMES
 from matrix.text.problem import Problem
 from matrix.text.wording import count, listing
+from matrix.trainers.megatron import uses_megatron_core
 
 NAME = "name-mismatch"
 INPUT = "jobs"
@@ -30,7 +31,7 @@ def check(matrix: Matrix) -> Iterator[Problem]:
         for key, said in choices_in_name(job.command).items() if job.choices else ():
             actual, value = next(iter(job.choices[key].items()))
             # Megatron's distributed optimizer is a part of its DDP.
-            is_ddp = job.trainer.runtime == "megatron" and not job.is_generated and said == "ddp"
+            is_ddp = uses_megatron_core(job.trainer) and not job.is_generated and said == "ddp"
             if value and actual != said and not is_ddp:
                 message = f"the name says {key} {said}, but {value.name} gives {actual}"
                 yield Problem(NAME, "error", message, value.location, job.name)

@@ -15,8 +15,8 @@ from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.measurements.file import load_evidence
 from matrix.plan.solver.choose import Choice, choose, memory_of
 from matrix.plan.solver.clock import check_time, time_limit_min, with_restarts
+from matrix.plan.solver.context import trainer_context
 from matrix.plan.solver.request import Request
-from matrix.plan.solver.schedule import check_schedule, scheduled_steps
 from matrix.plan.solver.search import Search, fewest_nodes
 from matrix.plan.solver.solution import Solution, check_budget
 from matrix.plan.solver.space import SearchSpace
@@ -26,6 +26,7 @@ from matrix.plan.spec.types import Spec
 from matrix.text.numbers import HOUR, about
 from matrix.text.problem import Location, Problem, has_errors
 from matrix.text.wording import count, listing, slug
+from matrix.trainers import behaviour_of
 
 TRIAL_STEPS = 30  # enough for a median once warm-up is dropped
 LONGEST_NAME = 128  # GitLab's cap on a name inside `needs`; Slurm allows more
@@ -204,8 +205,9 @@ def _build_job(
         samples_before=parent.last_sample if parent and continues else 0,
         time_limit_min=time_limit_min(request, speed, spec.policy),
     )
-    if (scheduled := scheduled_steps(spec, request, job)) != steps:
-        job = replace(job, steps=scheduled)
+    given = {**spec.variables, **group.variables, **phase.variables}
+    context = trainer_context(spec, replace(job, variables=given))
+    job = replace(job, steps=behaviour_of(spec.trainer).steps_taken(context, phase.tokens))
     if spec.policy.restarts:
         job = with_restarts(job, spec.policy)
     return replace(job, variables=node_variables(spec, group) | own_variables(job, request))
@@ -215,7 +217,8 @@ def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> It
     yield from check_time(request, job)
     yield from _check_auto(request, job, parent)
     yield from _check_base_batch(request, job)
-    yield from check_schedule(spec, request.phase, job)
+    phase, context = request.phase, trainer_context(spec, job)
+    yield from behaviour_of(spec.trainer).check_job(context, phase.steps, phase.tokens)
     yield from _check_model_is_known(request)
     yield from _check_tokens_per_parameter(request)
     if job.setup.model.heads and not job.seq_len:
@@ -267,7 +270,11 @@ def _check_auto(request: Request, job: Job, parent: Job | None) -> Iterator[Prob
         hint = f"give {listing(keys, 'and')} as numbers, or use global_batch"
         yield Problem("weak-scaling", "warning", message, hint=hint, key="batch")
     # Where the catalog knows what a trainer cannot resume across, the targets check just that.
-    if parent and request.parent and not (job.continues and job.trainer.fixed_on_resume):
+    if (
+        parent
+        and request.parent
+        and not (job.continues and behaviour_of(job.trainer).fixed_on_resume)
+    ):
         changed = [
             key
             for key in ("tp", "pp", "ep", "vpp", "sharding")  # cp divides no weights

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Container, Iterator, Mapping
 from graphlib import TopologicalSorter
-from itertools import groupby
 
 from matrix.catalog.lookup import canonical_name
 from matrix.catalog.models import Model
-from matrix.catalog.trainers import Setting, Trainer, find_trainer
-from matrix.core.batch import FACTORS, RATES, written_rate
+from matrix.catalog.trainers import Trainer, find_trainer
 from matrix.core.job import Job
 from matrix.core.point import (
     BATCH_AND_RATE,
@@ -19,64 +17,16 @@ from matrix.core.point import (
     point_variable,
     variable_name,
 )
-from matrix.core.precision import PRECISIONS, number_format
-from matrix.core.setup import Setup
+from matrix.core.precision import PRECISIONS
 from matrix.plan.solver.request import Request
 from matrix.plan.spec.types import Expanded, NodeGroup, Spec
-from matrix.text.numbers import as_slurm, parse_decimal
+from matrix.text.numbers import as_slurm
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import slug
+from matrix.trainers.settings import same_value, setting_values, solved_value
 
 _OUR_WORDS: Mapping[str, Container[str]] = {"precision": PRECISIONS, "overlap": ("true", "false")}
 _SET_LATER = r"CHECKPOINT_DIR|MASTER_ADDR|MASTER_PORT|SLURM_\w+"
-
-
-def solved_value(job: Job, holds: str) -> str:
-    """What a setting that holds this must say. Empty if the spec leaves it open."""
-    value: object
-    if holds in FACTORS:
-        value = job.split.quantity(holds)
-    elif holds in RATES:
-        value = job.lr and written_rate(holds, job.lr, job.dp)
-    elif holds == "uneven_layout":
-        value = uneven_layout(job.setup)
-    elif holds == "steps" and not job.trainer.counts_on:
-        value = job.last_step
-    else:
-        value = getattr(job.training if holds in TRAINING_KEYS else job, holds)
-    return _text(value)
-
-
-def uneven_layout(setup: Setup) -> str:
-    """In Megatron's notation: E is the embedding, t a layer and L the loss. Empty if even."""
-    if setup.has_even_stages:
-        return ""
-    first, *middle, last = (f"t*{layers}" if layers else "" for layers in setup.stage_layers)
-    runs = "".join(f"({stage}|)*{len(list(run))}" for stage, run in groupby(middle))
-    return f"E{first}|{runs}{last}L"
-
-
-def _text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value or "")
-
-
-def setting_values(job: Job, stated: Container[str] = ()) -> dict[Setting, str]:
-    """What to type for each setting. `stated` names the training keys that the user gave."""
-    values = {}
-    for setting in job.trainer.settings:
-        holds, value = setting.holds, solved_value(job, setting.holds)
-        is_usual = holds in TRAINING_KEYS and value == _text(getattr(job.trainer.training, holds))
-        if value and not (setting.optional and is_usual and holds not in stated):
-            values[setting] = setting.values.get(value, value)
-    return values
-
-
-def same_value(typed: str, solved: str) -> bool:
-    """`0.0003` is `3e-4`, and `bf16` is `mixed-bf16`."""
-    try:
-        return parse_decimal(typed) == parse_decimal(solved)
-    except ValueError:
-        return typed in (solved, number_format(solved))
 
 
 def node_variables(spec: Spec, group: NodeGroup) -> dict[str, str]:

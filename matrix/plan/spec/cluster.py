@@ -9,6 +9,7 @@ from matrix.plan.spec.phases import has_length
 from matrix.plan.spec.types import AUTO, GitLab, Launch, Local, Policy, Slurm
 from matrix.plan.spec.values import read_variables
 from matrix.text.numbers import DAY, as_words
+from matrix.trainers import behaviour_of
 
 BACKENDS = ("slurm", "local")
 LONGEST_TIMEOUT_MIN = 29 * DAY  # GitLab takes only timeouts under one month
@@ -137,7 +138,7 @@ def check_restarts(root: Field, section: Field, trainer: Trainer) -> None:
     restarts = section["restarts"]
     if not _read_restarts(restarts):
         return
-    if not (root["launch"]["progress"] or trainer.progress):
+    if not (root["launch"]["progress"] or behaviour_of(trainer).progress):
         message = f"restarts needs launch.progress, since {trainer.name}'s checkpoints are unknown"
         hint = 'give a command that prints the last saved step, as: cat "$CHECKPOINT_DIR/step"'
         restarts.error(message, hint)

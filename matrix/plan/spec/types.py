@@ -1,6 +1,5 @@
 """The typed spec. Each `where` maps a key to its place in the file, for the solver's messages."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from matrix.catalog.hardware import NodeType
 from matrix.catalog.models import Model
 from matrix.catalog.trainers import Trainer
 from matrix.core.point import LENGTH_KEYS, variable_key
+from matrix.text.expanded import Expanded as Expanded
 from matrix.text.numbers import DAY, Rate
 from matrix.text.problem import Location
 
@@ -20,16 +20,6 @@ BATCH_KEYS = ("global_batch", "global_batch_tokens", "per_gpu_batch")
 Where = Mapping[str, Location]
 TrainingKeys = Mapping[str, str | int]  # only those that the spec states; a value may be AUTO
 Sweep = Mapping[str, Sequence[Any]]  # the keys that are given as lists; see matrix.core.point
-
-
-class Expanded(str):
-    """A variable's text in which GitLab may expand other variables."""
-
-    @property
-    def names(self) -> list[str]:
-        """Of those variables. `$$` is a plain dollar sign."""
-        found = re.findall(r"\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}", self, re.ASCII)
-        return [bare or braced for bare, braced in found if bare or braced]
 
 
 class NodeGroup(NamedTuple):

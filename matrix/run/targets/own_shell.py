@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from matrix.core.job import Job
 from matrix.core.layout import CHOICES
 from matrix.plan.solver.solution import Solution
-from matrix.plan.spec.options import Option, option_name
 from matrix.plan.spec.types import Spec
 from matrix.run.targets.flags import JobFlags
 from matrix.run.targets.generated import existing_text
@@ -20,6 +19,7 @@ from matrix.run.targets.shell import shell_expanding, shell_word
 from matrix.text.problem import InputError, Problem
 from matrix.text.source import Source, repository_root
 from matrix.text.wording import count, listing
+from matrix.trainers.options import Option, option_name
 
 if TYPE_CHECKING:
     from matrix.check.readers.description import Allocation, Command, Value

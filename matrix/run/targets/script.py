@@ -23,6 +23,7 @@ from matrix.run.targets.shell import (
 )
 from matrix.text.problem import Location, input_error
 from matrix.text.wording import slug
+from matrix.trainers import behaviour_of
 
 _GPU_OPTIONS = {"gpus-per-node": "--gpus-per-node=", "gres": "--gres=gpu:"}
 _SPEAKS_OF_CPUS = re.compile("-[cs]|--(cpus-per-|exclusive|oversubscribe)")
@@ -94,7 +95,7 @@ def check_restarts_kept(jobs: Sequence[Job], texts: Iterable[str], templates: Pa
 def _progress(spec: Spec, jobs: Sequence[Job]) -> dict[str, str] | None:
     """How to tell whether a job has finished. None where nothing would follow from knowing."""
     is_used = any(job.restarts or job.continues or job.trainer.saves_last_step for job in jobs)
-    command = spec.launch.progress or (is_used and spec.trainer.progress)
+    command = spec.launch.progress or (is_used and behaviour_of(spec.trainer).progress)
     if not (command and any(job.steps for job in jobs)):
         return None
     facts = [_progress_facts(spec, job) for job in jobs]

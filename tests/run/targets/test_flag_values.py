@@ -2,8 +2,8 @@
 
 import pytest
 
-from matrix.plan.spec.options import read_options
 from matrix.run.targets.script import script_context
+from matrix.trainers.options import read_options
 from tests.run.targets.scripts import bash
 from tests.specs import messages, solved
 

@@ -7,12 +7,11 @@ from math import gcd
 
 from matrix.core.batch import Schedule, parse_schedule
 from matrix.core.job import Job
-from matrix.plan.solver.request import Request
-from matrix.plan.spec.options import Option, read_options
-from matrix.plan.spec.types import Phase, Spec
 from matrix.text.numbers import multiples_around
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import listing
+from matrix.trainers.behaviour import Context
+from matrix.trainers.options import Option
 
 
 def steps_to_reach(samples: int, schedule: Schedule) -> int:
@@ -24,11 +23,10 @@ def steps_to_reach(samples: int, schedule: Schedule) -> int:
     return steps
 
 
-def scheduled_steps(spec: Spec, request: Request, job: Job) -> int | None:
+def steps_taken(context: Context, tokens: int | None) -> int | None:
     """The steps that the job really takes, which its command may settle."""
-    phase = request.phase
-    variables = {**spec.variables, **request.group.variables, **phase.variables}
-    schedule_option, samples_option = _options(spec, variables)
+    job = context.job
+    schedule_option, samples_option = _options(context)
     try:
         schedule = schedule_option and parse_schedule(schedule_option.value, job.seq_len or 1)
     except ValueError:
@@ -36,37 +34,38 @@ def scheduled_steps(spec: Spec, request: Request, job: Job) -> int | None:
     if samples_option:
         samples = int(samples_option.value)
         last = steps_to_reach(samples, schedule) if schedule else samples // job.global_batch
-    elif schedule and phase.tokens and job.seq_len:
-        last = steps_to_reach(job.samples_before - (-phase.tokens // job.seq_len), schedule)
+    elif schedule and tokens and job.seq_len:
+        last = steps_to_reach(job.samples_before - (-tokens // job.seq_len), schedule)
     else:
         return job.steps
     return last - job.first_step
 
 
-def check_schedule(spec: Spec, phase: Phase, job: Job) -> Iterator[Problem]:
-    schedule, samples = _options(spec, job.variables)
+def check_schedule(context: Context, asked: int | None, tokens: int | None) -> Iterator[Problem]:
+    job = context.job
+    schedule, samples = _options(context)
     if schedule:
         for message, hint in _schedule_faults(schedule.value, job):
             message = f"the command has {schedule}, but {message}"
             yield Problem("batch-schedule", "error", message, hint=hint, key="launch")
-    for message, hint in _rate_faults(_typed(spec, job.variables), job):
+    for message, hint in _rate_faults(context.user_flags, job):
         yield Problem("lr-schedule", "warning", message, hint=hint, key="launch")
-    if schedule and not samples and "--train-samples" not in _typed(spec, job.variables):
+    if schedule and not samples and "--train-samples" not in context.user_flags:
         message = "with a batch schedule, Megatron sizes its data and its decay by --train-samples"
-        total = phase.tokens and job.seq_len and job.samples_before - (-phase.tokens // job.seq_len)
+        total = tokens and job.seq_len and job.samples_before - (-tokens // job.seq_len)
         hint = f"add --train-samples {total or 'N'}, or the rate decays long before the end"
         yield Problem("batch-schedule", "warning", message, hint=hint, key="launch")
     if not samples:
         return
-    steps, asked = job.steps or 0, phase.steps
-    if phase.tokens and job.seq_len:
+    steps, length = job.steps or 0, tokens or asked or 0
+    if tokens and job.seq_len:
         # Counting from the run's start, and to within the last step, which Megatron drops.
-        wanted = job.samples_before + phase.tokens / job.seq_len
+        wanted = job.samples_before + tokens / job.seq_len
         asked = steps if abs(int(samples.value) - wanted) < job.global_batch else -1
     if steps < 1 or asked not in (None, steps):
         message = f"the command has {samples}, which ends this phase at step {job.last_step or 0:,}"
-        hint = f"the spec asks for {phase.tokens or phase.steps or 0:,} "
-        hint += f"{'tokens' if phase.tokens else 'steps'}; delete one of the two"
+        hint = f"the spec asks for {length:,} "
+        hint += f"{'tokens' if tokens else 'steps'}; delete one of the two"
         severity: Severity = "error" if steps < 1 else "warning"
         yield Problem("batch-schedule", severity, message, hint=hint, key="launch")
 
@@ -119,14 +118,9 @@ def _rate_faults(typed: Mapping[str, Option], job: Job) -> Iterator[tuple[str, s
         yield f"{message} its rate of {job.lr}", "give --lr-warmup-iters instead"
 
 
-def _typed(spec: Spec, variables: Mapping[str, str]) -> dict[str, Option]:
-    is_megatron = spec.trainer.runtime.startswith("megatron")
-    return read_options(spec.launch.words, variables) if is_megatron else {}
-
-
-def _options(spec: Spec, variables: Mapping[str, str]) -> tuple[Option | None, Option | None]:
+def _options(context: Context) -> tuple[Option | None, Option | None]:
     """The batch schedule and the count of samples, where their values are known."""
-    options = _typed(spec, variables)
+    options = context.user_flags
     schedule, samples = options.get("--step-batch-size-schedule"), options.get("--train-samples")
     return (
         schedule if schedule and "$" not in schedule.value else None,

@@ -1,0 +1,25 @@
+"""What a trainer's module is told about a job of a spec."""
+
+from collections.abc import Mapping
+
+from matrix.core.job import Job
+from matrix.plan.spec.types import Spec
+from matrix.trainers.behaviour import Context
+from matrix.trainers.options import Option, read_options
+
+
+def trainer_context(
+    spec: Spec, job: Job, user_flags: Mapping[str, Option] | None = None
+) -> Context:
+    """The user's flags are those of the spec's command, unless others are given."""
+    if user_flags is None:
+        user_flags = read_options(spec.launch.words, job.variables)
+    names = [phase.name for phase in spec.phases]
+    is_continued = any(phase.continues for phase in spec.phases[names.index(job.phase) + 1 :])
+    return Context(job, user_flags, is_continued, _longest_seq_len(spec))
+
+
+def _longest_seq_len(spec: Spec) -> int:
+    specs = (spec, *(variant.spec for variant in spec.variants.values()))
+    phases = (phase for each in specs for phase in each.phases)
+    return max(n or 0 for phase in phases for n in phase.sweep.get("seq_len", [phase.seq_len]))

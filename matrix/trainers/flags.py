@@ -1,0 +1,104 @@
+"""The flags that a job's trainer gets beside the user's own."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from matrix.catalog.trainers import Setting
+from matrix.core.batch import RATES
+from matrix.core.layout import CHOICES
+from matrix.trainers import behaviour_of
+from matrix.trainers.behaviour import Context, Groups, Words
+from matrix.trainers.custom import CustomSwitches
+from matrix.trainers.options import FLAG, Option, read_options
+from matrix.trainers.settings import same_value, setting_word, solved_value
+
+
+class TrainerFlags:
+    """One job's flags, in named groups, of which many are empty.
+
+    Those in `solved` override the user's, the user's must agree with those in `shape`, and the
+    user's override those in `defaults`.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.job, self.typed = context, context.job, context.user_flags
+        trainer = self.job.trainer
+        self.behaviour = behaviour = behaviour_of(trainer)
+        self._custom = custom = CustomSwitches(context)
+
+        chosen = [getattr(self.job.training, key) for key in CHOICES]
+        solved = behaviour.solved_flags(context) | {
+            choice: words for choice, words in trainer.choice_flags.items() if choice in chosen
+        }
+        self.solved = {s.holds: self._setting_words(s) for s in trainer.settings_and_facts}
+        self.solved |= _prefixed("when", solved | custom.groups(trainer.custom.switches))
+        self.shape: Groups = {}
+        if self.knows_shape:
+            shape = behaviour.model_flags(context) | custom.groups(trainer.custom.model_switches)
+            self.shape = _prefixed("shape", shape)
+        defaults = behaviour.default_flags(context) | custom.groups(trainer.custom.default_switches)
+        self.defaults = _prefixed("default", defaults)
+
+    @property
+    def knows_shape(self) -> bool:
+        return self.job.setup.model.heads > 0
+
+    def added(self) -> Groups:
+        """The words to append. A flag of the user's is repeated only to override its value."""
+        groups = self.solved | self.shape | self.defaults
+        return {key: tuple(self._not_given(key, words)) for key, words in groups.items()}
+
+    def options(self, groups: Groups) -> dict[str, Option]:
+        return read_options((w for words in groups.values() for w in words), self.job.variables)
+
+    def is_withheld(self, setting: Setting) -> bool:
+        """Whether other flags stand in for this setting's."""
+        return (
+            self.context.user_gave(*setting.replaced_by)
+            or setting.flag in self.behaviour.withheld_flags(self.context)
+            or any(map(self._custom.is_met, setting.unless))
+        )
+
+    def foreign_model_flags(self) -> list[str]:
+        """The user's flags that build something which the spec's model does not have."""
+        found = (*self.behaviour.foreign_model_flags(self.context), *self._custom.foreign_flags())
+        passed = self.options(self.shape)
+        return [name for name in found if name not in passed]
+
+    def unbuilt_traits(self) -> list[str]:
+        """The parts of the spec's model that no flag builds, in words."""
+        custom = self.job.trainer.custom.unbuilt_traits
+        traits = self.behaviour.unbuilt_traits(self.context)
+        traits |= {name: text for name, text in custom.items() if self._custom.is_met(name)}
+        return list(traits.values())
+
+    def _setting_words(self, setting: Setting) -> Words:
+        job = self.job
+        words: Words = ()
+        is_due = setting.always or setting.variable in job.variables
+        value = setting_word(job, setting) if is_due else ""
+        if setting.flag and value and not self.is_withheld(setting):
+            if job.trainer.flag_separator == "=":
+                words = (type(value)(f"{setting.flag}={value}"),)
+            else:
+                words = (setting.flag, value)
+        if setting.switches:
+            words += setting.switches.get(solved_value(job, setting.holds), ())
+        return words
+
+    def _not_given(self, key: str, words: Words) -> Iterator[str]:
+        starts = [n for n, word in enumerate(words) if n == 0 or FLAG.match(word)]
+        for start, end in pairwise((*starts, len(words))):
+            options = read_options(words[start:end], self.job.variables)
+            if not any(self._users_flag_stands(key, name, own) for name, own in options.items()):
+                yield from words[start:end]
+
+    def _users_flag_stands(self, key: str, name: str, generated: Option) -> bool:
+        # Jobs that differ only in their learning rate share their flags, so it is always passed.
+        if name not in self.typed or key in RATES:
+            return False
+        return key not in self.solved or same_value(self.typed[name].value, generated.value)
+
+
+def _prefixed(kind: str, groups: Groups) -> Groups:
+    return {f"{kind} {name}": words for name, words in groups.items()}
