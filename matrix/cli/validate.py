@@ -17,6 +17,15 @@ from matrix.text.limits import MAX_GPUS_PER_NODE, MAX_NODES
 from matrix.text.problem import InputError, input_error
 from matrix.text.wording import count, listing
 
+# For each count of `Report.unchecked`, the phrase and the noun that is counted.
+_NOT_CHECKED = {
+    "batch": ("the batch of {}", "job"),
+    "rate": ("the learning rate of {}", "job"),
+    "configs": ("{}", "missing config"),
+    "files": ("{}", "unreadable file"),
+    "parts": ("{} that could not be followed", "line"),
+}
+
 
 class Format(str, Enum):
     text = "text"
@@ -42,7 +51,8 @@ def validate(
     changed: Annotated[
         bool,
         typer.Option(
-            "--changed", help="For a hook: pass over other files, and compare with siblings."
+            "--changed",
+            help="For a hook: skip files that do not train, and compare each with its folder.",
         ),
     ] = False,
     strict: flags.Strict = False,
@@ -63,7 +73,7 @@ def validate(
         ),
     ] = None,
 ) -> None:
-    """Check the batches, rates and allocations of hand-written jobs.
+    """Check the batches, learning rates and allocations of hand-written jobs.
 
     Example: jobmatrix validate .gitlab-ci.yml --fix
     """
@@ -96,7 +106,11 @@ def validate(
     if not diff:
         _write(report)
     _print(report, format, failing, aside=diff or filtering)
-    if report.jobs or report.passed_over or len(report.problems) > len(report.unreadable):
+    # A hook's output is read only for the sake of a problem.
+    for line in report.assumptions if report.problems or not changed else ():
+        say(line)
+    is_counted = report.jobs or report.passed_over or any(report.unchecked.values())
+    if is_counted or len(report.problems) > len(report.unreadable):
         say(_summary(report, "would fix" if diff else "fixed"))
     if report.unreadable:
         raise typer.Exit(InputError.exit_status)
@@ -127,14 +141,16 @@ def _print(report: Report, format: Format, failing: tuple[str, ...], aside: bool
     if format is Format.text:
         text = "".join(map(format_problem, report.problems[len(report.unreadable) :]))
         sys.stderr.write(text) if aside else emit(text)
-    for line in report.assumptions:
-        say(line)
 
 
 def _summary(report: Report, fixed: str) -> str:
     tally = Counter(problem.severity for problem in report.problems)
     found = [count(tally[kind], kind) for kind in ("error", "warning", "note") if tally[kind]]
-    gaps = [f"the {what} of {number:,}" for what, number in report.unchecked.items() if number]
+    gaps = [
+        _NOT_CHECKED[what][0].format(count(number, _NOT_CHECKED[what][1]))
+        for what, number in report.unchecked.items()
+        if number
+    ]
     clean = "no errors in what was checked" if gaps or not report.jobs else "no problems"
     summary = f"{count(len(report.jobs), 'training job')}: {listing(found, 'and') or clean}"
     if report.fixed:
@@ -143,7 +159,10 @@ def _summary(report: Report, fixed: str) -> str:
         summary,
         f"--fix repairs {report.fixable:,}" if report.fixable and not report.fixed else "",
     ]
-    parts.append(f"not checked: {listing(gaps, 'and')}" if gaps else "")
+    if gaps:
+        is_explained = any(problem.rule == "unchecked" for problem in report.problems)
+        cure = "" if is_explained else " (name a file to see why)"
+        parts.append(f"not checked: {listing(gaps, 'and')}{cure}")
     if others := report.passed_over:
         kinds = [f"{kind} ({number:,})" for kind, number in others.items() if kind]
         among = f", among them {listing(kinds, 'and')}" if kinds else ""

@@ -79,20 +79,14 @@ def expect_from_peers(workload: Sequence[InferredJob]) -> None:
         _expect_swept_rates(rated)
         for jobs in group_by(phase, lambda job: job.intended_batch).values():
             for key in SCHEDULE:
-                _expect_schedule(
-                    [job for job in jobs if key in job.counts and _is_in_a_matrix(job)], key
-                )
+                # Scripts that differ in their length or their steps are taken for different runs.
+                _expect_schedule([j for j in jobs if key in j.counts and j.command.is_ci], key)
         for jobs in group_by(phase, lambda job: job.node_type).values():
             _learn_micro_batches(jobs)
         _weigh_differences(phase)
     for job in workload if may_differ_on_purpose(workload) else ():
         job.expected_batch = job.expected_batch and replace(job.expected_batch, is_certain=False)
         job.expected_lr = job.expected_lr and replace(job.expected_lr, is_certain=False)
-
-
-def _is_in_a_matrix(job: InferredJob) -> bool:
-    """Scripts that differ in their length or their steps are taken for different runs."""
-    return job.command.is_ci or job.is_generated
 
 
 def _weigh_differences(phase: Sequence[InferredJob]) -> None:
@@ -154,8 +148,6 @@ def _expect_batches(phase: Sequence[InferredJob]) -> None:
     strong = _batch_pattern(voters, "global_batch", by_node_type=False)
     if strong.expected and not strong.outliers:
         expected = strong.expected
-    elif len(voters) == 2 and voters[0].is_generated:
-        expected = _batches_of_a_pair(voters)
     else:
         expected = _simplest_batches(voters, strong)
     for job, batch in expected.items():
@@ -214,18 +206,6 @@ def _batch_pattern(jobs: list[InferredJob], quantity: str, by_node_type: bool) -
     return _BatchPattern(expected, outliers, cost)
 
 
-def _batches_of_a_pair(pair: list[InferredJob]) -> dict[InferredJob, Expected[int]]:
-    """Two generated jobs agreed once, so one was edited: not one that its name still spells out."""
-    if pair[0].value("per_gpu_batch") == pair[1].value("per_gpu_batch"):
-        return {}
-    intact = [j for j in pair if [b.agrees for b in j.labels if b.prefix[:1] == "x"] == [True] * 4]
-    return {
-        job: Expected(batch, f"{other.name} uses {batch:,}", is_certain=other in intact)
-        for job, other in (pair, pair[::-1])
-        if job not in intact and (batch := other.global_batch)
-    }
-
-
 def _swept_rate(job: InferredJob) -> object:
     """Jobs whose name or `parallel:matrix` list gives a rate answer only to those with the same."""
     named = [number.values for number in job.parsed_name.numbers if number.prefix == "lr"]
@@ -273,12 +253,6 @@ def _expect_swept_rates(jobs: Sequence[InferredJob]) -> None:
 
 def _expect_rates_by_batch(jobs: Sequence[InferredJob], batches: dict[InferredJob, int]) -> None:
     """No rule covers the phase, but the jobs of one batch may still agree."""
-    if len(jobs) == 2 and jobs[0].is_generated:
-        # At one batch they agreed once, so one was edited; nothing says which.
-        for job, other in (jobs, jobs[::-1]):
-            if other.lr and batches[job] == batches[other]:
-                reason = f"{other.name} uses {show_rate(other.lr)}"
-                job.expected_lr = Expected(other.lr, reason, is_certain=False)
     for part in group_by(jobs, batches.__getitem__).values():
         if 2 < len(part) < len(jobs):
             _expect_rates(part)

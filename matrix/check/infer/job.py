@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache, cached_property, lru_cache
@@ -124,6 +124,10 @@ class InferredJob:
     @property
     def is_generated(self) -> bool:
         return self.command.is_generated
+
+    @property
+    def missing_configs(self) -> Sequence[Value]:
+        return self.command.main.missing_configs if self.command.main else ()
 
     @property
     def variables(self) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from matrix.check.infer.invocation import CommandFinder, Invocation
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.names import NameReader
 from matrix.check.infer.peers import add_labels, find_workloads, group_by, placement
+from matrix.check.infer.programs import is_not_training
 from matrix.check.infer.settings import JobReader, Options
 from matrix.check.infer.setup import PartialSetup, partial_setup
 from matrix.check.infer.trainers import match_trainers, mistaken_for_nanogpt, names_its_trainer
@@ -33,6 +34,7 @@ class Matrix:
     assumed: Counter[tuple[str, str]]  # how many jobs, by the guess and the flag that settles it
     alone: Sequence[str]  # the jobs that are compared with no other
     commands: Sequence[Invocation]  # each job's main command, whether it trains or not
+    not_training: Collection[Document] = ()  # those that run a test, inference or another tool
     missing: Sequence[Job] = ()  # the spec's jobs that no file has
 
     @property
@@ -85,6 +87,8 @@ def infer_matrix(documents: Sequence[Document], options: Options) -> Matrix:
     candidates = list(dict.fromkeys([*all_trainers(), *filter(None, (preferred, options.trainer))]))
     finder = CommandFinder(candidates)
     commands = [finder.find(document, job) for document in documents for job in document.jobs]
+    others = set(filter(is_not_training, commands))
+    commands = [command for command in commands if command not in others]
     jobs, assumed = _read_jobs(commands, candidates, options)
     add_labels(jobs)
     workloads = find_workloads(_without_copies([job for job in jobs if job.has_batch]))
@@ -105,7 +109,8 @@ def infer_matrix(documents: Sequence[Document], options: Options) -> Matrix:
             expect_from_peers(workload)
         if len(workloads) > 1:
             alone = [each[0].name for each in workloads if _is_alone(each)]
-    return Matrix(documents, options, jobs, workloads, assumed, alone, commands)
+    not_training = {command.document for command in others}
+    return Matrix(documents, options, jobs, workloads, assumed, alone, commands, not_training)
 
 
 def _without_copies(jobs: Sequence[InferredJob]) -> list[InferredJob]:

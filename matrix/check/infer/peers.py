@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from math import isclose
 from typing import TypeVar
 
 from matrix.catalog.lookup import canonical_name
@@ -86,8 +85,7 @@ def add_labels(jobs: Sequence[InferredJob]) -> None:
             for number in name.numbers:
                 uses[origin, number.prefix].append((job, number))
     for (origin, prefix), users in uses.items():
-        if prefix == "lr":
-            _label_swept_rates(origin, [use for use in users if use[0].is_generated])
+        if prefix == "lr":  # a generated name gives the learning rate before `lr_scaling`
             users = [use for use in users if not use[0].is_generated]
         if users and users[0][1].meanings:
             _label_by_habit(origin, users)
@@ -116,24 +114,6 @@ def _label_by_habit(origin: str, users: list[_Use]) -> None:
             is_meant = is_meant or job.is_generated or bool(agrees)
         if is_meant and agrees is not None:
             job.labels.append(Label(quantity, number.values[0], origin, agrees, number.prefix))
-
-
-def _label_swept_rates(origin: str, users: list[_Use]) -> None:
-    """A generated name gives the rate before `lr_scaling`, which is the real one at one batch only.
-
-    One job that has the rate in its name shows that this is the batch, for the whole phase.
-    """
-    cells = group_by(users, lambda use: _cell(use[0]))
-    for cell in cells.values():
-        agreement = {
-            (job, number): isclose(job.lr.value, number.values[0]) for job, number in cell if job.lr
-        }
-        for (job, number), agrees in agreement.items() if any(agreement.values()) else ():
-            job.labels.append(Label("lr", number.values[0], origin, agrees, number.prefix))
-
-
-def _cell(job: InferredJob) -> Hashable:
-    return job.parsed_name.words, job.phase, job.global_batch, repr(job.command.point)
 
 
 def _one_line_disagrees(users: list[_Use], quantity: str) -> bool:

@@ -29,7 +29,6 @@ _CHORE = re.compile(
     r"(?<![a-z])(lint|(py|unit)?tests?|deploy|docs|pages|build|release|publish|eval(uate)?"
     r"|infer(ence)?|export|report|upload|notify|clean(up)?|(pre)?process|download)(?![a-z])"
 )
-_TOOL = re.compile("conver[st]|eval|infer|generat|serve|predict|tokeniz|preproc|hf2|2hf")
 _ACCUMULATES = re.compile(r"accum|(?<![a-z])(acc|ga|gas|update.freq)(?![a-z])", re.IGNORECASE)
 _FULL_BATCH = ("global_batch", "micro_batch", "gradient_steps")
 _BY_COMMON_NAMES = "a script whose flags have the names that many use"
@@ -61,8 +60,6 @@ def match_trainers(
     best: dict[Invocation, list[_Match]] = {}
     trainers: dict[Invocation, tuple[Trainer, ...]] = {}
     for command in commands:
-        if _is_a_tool(command):
-            continue
         if configured := _configured_trainer(command):
             trainers[command] = (configured,)
             continue
@@ -251,14 +248,6 @@ def _trains_without_a_batch(command: Invocation) -> bool:
     is_launched = launcher or (command.step and command.scheduler)
     is_training = TRAINS.search(program) or command.common.keys() & {"batch", "lr"}
     return bool(is_launched and (is_training or command.lightning("devices")))
-
-
-def _is_a_tool(command: Invocation) -> bool:
-    """By its program or its name, a script converts, evaluates or serves a model."""
-    if command.is_ci or command.is_generated:
-        return False
-    texts = (command.program.rpartition("/")[2].lower(), short_name(command).lower())
-    return any(map(_TOOL.search, texts)) and not any(map(TRAINS.search, texts))
 
 
 def _tie_break(

@@ -16,6 +16,9 @@ from matrix.text.toml import parse_toml
 _SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 _NAMING_VARIABLES = ("DEEPSPEED_CONFIG", "DS_CONFIG")
 _NAMING_FLAG = re.compile(r"-.*(config|deepspeed|cfg|recipe|yaml).*", re.IGNORECASE)
+_DESCRIBES_SOMETHING_ELSE = re.compile(
+    r"model|bert|token|data|vocab|vision|lora|peft|prompt|valid|eval|quant|log|config_name"
+)
 _NULL = ("null", "Null", "NULL", "None", "~", "")
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")  # OmegaConf's
 # Files that are not read, by keys that all stand at their top.
@@ -74,6 +77,8 @@ def _megatron_recipe(values: Mapping[str, Value], place: Span) -> Command:
             flags[name] = value._replace(name=name, text="" if is_switch else value.text, key=None)
         elif section == "ENV_VARS" and name:
             variables[name] = value._replace(name=name)
+        elif key == "MODE":  # the test's script exports it
+            variables[key] = value
     return Command(
         program="pretrain.py", place=Span(place.source, 0, 0), flags=flags, variables=variables
     )
@@ -95,6 +100,14 @@ def names_a_config(command: Command) -> Iterator[Value]:
         folder = flags.get("--config-path") or flags.get("-cp")
         path = Path(Path(command.program).parent, folder.text if folder else "conf", stem.text)
         yield stem._replace(text=f"{path}.yaml", known=stem.known and (not folder or folder.known))
+
+
+def is_a_training_config(command: Command, path: Value) -> bool:
+    """Whether a path may hold the batch or the layout, and not describe a model or its data."""
+    flag = next((name for name, value in command.flags.items() if value is path), None)
+    if flag is None:
+        return not (path in command.arguments and path.text.endswith(".json"))
+    return not _DESCRIBES_SOMETHING_ELSE.search(flag)
 
 
 class ConfigReader:

@@ -124,6 +124,8 @@ class Command(Settings):
     launchers: Sequence[str] = ()
     place: Span
     arguments: Sequence[Value] = ()  # the words that belong to no flag
+    missing_configs: Sequence[Value] = ()  # the paths of configs that it names and nobody has
+    megatron_core: tuple[int, int] | None = None  # the version, if the project holds its source
     partial: bool = False  # a word or a config that is not known may hold more settings
     # `--node_rank $SLURM_PROCID`, where the batch shell fills it in and so every node gets 0.
     batch_ranks: Sequence[Value] = ()

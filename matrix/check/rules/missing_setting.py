@@ -30,9 +30,7 @@ class UnsetVariable(NamedTuple):
 
 def check(matrix: Matrix) -> Iterator[Problem]:
     # A script may be handed its settings by whoever calls it.
-    for job in (
-        job for job in matrix.jobs if (job.command.is_ci and job.has_batch) or job.is_generated
-    ):
+    for job in (job for job in matrix.jobs if job.command.is_ci and job.has_batch):
         for unset in unset_variables(job):
             if matrix.peers_have_variable(unset.name):
                 hint = f"{unset.flag} passes it on, and the other jobs set it"

@@ -21,15 +21,13 @@ from matrix.text.wording import some
 
 NAME = "no-majority"
 INPUT = "jobs"
-_WORDS = {"global_batch": "global batch", "lr": "learning rate", "seq_len": "sequence length"}
+_WORDS = {"global_batch": "global batch", "lr": "learning rate"}
 
 
 def check(matrix: Matrix) -> Iterator[Problem]:
     for workload in () if matrix.options.spec else matrix.workloads:
         for phase in find_phases(workload):
-            # Two generated jobs already answer to each other for the batch and the rate.
-            generated = phase[0].is_generated
-            for quantity in ("seq_len", "steps") if generated else ("global_batch", "lr"):
+            for quantity in () if phase[0].is_generated else _WORDS:
                 sides = _sides(phase, quantity)
                 if sides and not may_differ_on_purpose(workload) and not _are_other_runs(*sides):
                     yield _problem(quantity, *sides)
@@ -50,12 +48,10 @@ def _sides(jobs: Sequence[InferredJob], quantity: str) -> list[list[InferredJob]
         weak = len({job.value("per_gpu_batch") for job in jobs}) == 1
         rescaled = other.lr_quantity == "lr" and is_scaled_from(other, one.global_batch, one.lr)
         meant = weak or rescaled or any(job.expected_batch for job in jobs)
-    elif quantity == "lr":
+    else:
         rounded = any(b.lr and has_rate(a, b.lr) for a, b in ((one, other), (other, one)))
         named = any(label.prefix == "lr" for job in jobs for label in job.labels)
         meant = rounded or named or len({job.global_batch for job in jobs}) > 1
-    else:
-        meant = len({job.global_batch for job in jobs}) > 1
     return [] if meant else sides
 
 
@@ -74,9 +70,9 @@ def _problem(quantity: str, larger: list[InferredJob], smaller: list[InferredJob
 
     job, verb = smaller[0], "uses" if len(larger) == 1 else "use"
     others = f"{some([each.name for each in larger])} {verb} {shown(larger[0])}"
-    message = f"{_WORDS.get(quantity, 'the number of steps')} is {shown(job)}, but {others}"
+    message = f"{_WORDS[quantity]} is {shown(job)}, but {others}"
     hint = f"no majority says which is meant; if both are, write `# jobmatrix: ignore {NAME}` here"
     settings = {"global_batch": batch_quantities(job), "lr": [job.lr_quantity]}
-    place = job.locate(*settings.get(quantity, [quantity]))
+    place = job.locate(*settings[quantity])
     topics = RATE if quantity == "lr" else BATCH
     return Problem(NAME, "warning", message, place, job.name, hint, topics=topics, symptom=True)

@@ -16,7 +16,7 @@ def check(matrix: Matrix) -> Iterator[Problem]:
             if job.counts.get(key, expected.value) == expected.value:
                 continue
             # By hand, a shorter run may be a smoke test, so only a spec makes the fix certain.
-            is_wrong = job.spec_job or job.is_generated or key == "seq_len"
+            is_wrong = job.spec_job or key == "seq_len"
             yield Problem(
                 NAME,
                 "error" if is_wrong else "warning",

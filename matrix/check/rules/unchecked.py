@@ -25,19 +25,30 @@ def check(matrix: Matrix) -> Iterator[Problem]:
     for job in matrix.jobs:
         for message, place, hint in job.description.unread:
             yield Problem(NAME, "note", message, place.location, job.name, hint, once=True)
+        for path in job.missing_configs:
+            reason = "is not in the project" if path.known else "is settled only when the job runs"
+            message = f"the config {quoted(path.text)} is not checked: it {reason}"
+            hint = "it may hold the batch, the learning rate or the layout"
+            kind: Severity = "warning" if path.known else "note"
+            yield Problem(NAME, kind, message, path.location, job.name, hint, once=True)
         # What a spec asks for has to be checked, so --strict fails without it.
         severity: Severity = "warning" if job.spec_job else "note"
         unknown = [q for q, value in job.settings.items() if q in _NEEDED and not value.known]
         for quantity in [q for q in unknown if q in RATES][:1]:
             yield _settled_later(job, quantity, severity)
         if job.expected_lr and job.spec_job and job.settings.keys().isdisjoint(RATES):
-            message = "the rate is not checked: the spec asks for one, and the job gives none"
+            message = (
+                "the learning rate is not checked: the spec asks for one, and the job gives none"
+            )
             yield Problem(NAME, severity, message, job.location, job.name, topics=RATE)
         if not job.split:
             # DeepSpeed's "auto" follows from the other settings, if the job has any.
             derived = [q for q in unknown if job.settings[q].text == "auto" and job.command.main]
             culprit = next((q for q in unknown if q not in (*RATES, *derived)), None)
-            yield _settled_later(job, culprit, severity) if culprit else _no_batch(job)
+            if culprit:
+                yield _settled_later(job, culprit, severity)
+            elif job.has_batch or job.spec_job or not job.missing_configs:
+                yield _no_batch(job)
         if again := job.command.second_run:
             message = "this command is not checked: the job trains more than once"
             hint = "the checks use the first; give each run a job of its own"
@@ -50,7 +61,7 @@ def check(matrix: Matrix) -> Iterator[Problem]:
 
 def _settled_later(job: InferredJob, quantity: str, severity: Severity) -> Problem:
     value = job.settings[quantity]
-    what, topics = ("rate", topics_of(quantity)) if quantity in RATES else ("batch", BATCH)
+    what, topics = ("learning rate", topics_of(quantity)) if quantity in RATES else ("batch", BATCH)
     message = f"the {what} is not checked: {value.name} is {quoted(value.text)}"
     hint = "that is settled only when the job runs"
     if job.description.unread and value.text == f"${value.name}":

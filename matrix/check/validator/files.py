@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,15 +12,15 @@ from matrix.check.infer.peers import group_by
 from matrix.check.infer.settings import Options
 from matrix.check.readers.description import Document
 from matrix.check.readers.formats import may_hold_jobs, read_document
+from matrix.check.validator.settings import SettingsFinder
 from matrix.text.problem import InputError, Location, Problem
 from matrix.text.source import Source, read_source, repository_root, unreadable
-from matrix.text.wording import count
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
+NOT_TRAINING = "a test, inference or another tool"
 File = str | os.PathLike[str] | Source
-_MOST_NOTES = 5  # of one kind; more would hide the errors
 _Ignores = tuple[tuple[Path, "GitIgnoreSpec"], ...]  # each .gitignore, after its folder
 
 
@@ -35,8 +34,9 @@ class Inputs:
         self.passed_over: Counter[str] = Counter()  # the found files with no job, by their kind
         self.named: set[str] = set()
         self.context: set[str] = set()  # read only for comparison
-        self._skipped: dict[str, Problem] = {}
+        self._unreadable: set[str] = set()  # of the files that were only found
         self._has_spec = False
+        self._settings = SettingsFinder()
         self._roots: dict[str, Path] = {}  # of the files that were found: the directory given
         self._sources: dict[str, Source] = {}
         for file in files:
@@ -45,7 +45,7 @@ class Inputs:
                 for path in self._walk(Path(file)):
                     self._add(path, is_named=False)
                     self._roots[str(path)] = Path(file)
-            elif not changed or isinstance(file, Source) or may_hold_jobs(Path(file)):
+            elif not changed or isinstance(file, Source) or self._is_wanted(Path(file)):
                 self._add(file, is_named=not changed)
         given = set(self._sources)
         for folder in {Path(s.name).parent: None for s in self._sources.values() if changed}:
@@ -54,9 +54,9 @@ class Inputs:
         self.context = {source.name for key, source in self._sources.items() if key not in given}
 
     @property
-    def skipped(self) -> list[Problem]:
-        """A note for each found file that may hold a job, and could not be read."""
-        return [note for name, note in self._skipped.items() if name not in self.context]
+    def unreadable(self) -> int:
+        """How many of the files that were found could not be read."""
+        return len(self._unreadable - self.context)
 
     def read(self, options: Options, edited: Mapping[str, Source]) -> list[Matrix]:
         """A matrix for each CI file, and one for the scripts and configs of each folder."""
@@ -92,42 +92,51 @@ class Inputs:
         """The directory in which it was found, or else its own name."""
         return str(self._roots.get(matrix.documents[0].source.name, matrix.name))
 
+    def ignored_rules(self, matrix: Matrix) -> frozenset[str]:
+        """The rules that the repository of this matrix's files ignores."""
+        return self._settings.covering(Path(matrix.documents[0].source.name).parent).ignore
+
+    def ignored_in(self, directory: str) -> frozenset[str]:
+        return self._settings.covering(Path(directory)).ignore
+
     def wanted(self, matrix: Matrix, problems: Iterable[Problem]) -> list[Problem]:
-        """Without those of the files that are read only for comparison."""
-        others = {job.name for job in matrix.jobs if not self.is_given(job.document)}
-        return [
-            problem
-            for problem in problems
-            if problem.job not in others
-            and (_file(problem) not in self.context or (problem.job and problem.topics))
-            and (problem.rule != "no-training-job" or _file(problem) in self.named)
-        ]
+        """The problems to show.
 
-    def summarised(self, problems: Sequence[Problem]) -> Iterator[Problem]:
-        """Of the files that were found, what could not be checked is a note, and many are one."""
+        A file that is read only for comparison has none. What could not be checked is shown only
+        for a file that was named, or when a spec asks for the value; the summary counts the rest.
+        """
+        homes = {job.name: job.document.source.name for job in matrix.jobs}
 
-        def kind(problem: Problem) -> object:
-            is_asked_for = _file(problem) in self.named or self._has_spec or not self._roots
-            if problem.rule != "unchecked" or is_asked_for:
-                return id(problem)
-            return repr((problem.hint, problem.topics))
+        def is_wanted(problem: Problem) -> bool:
+            file = _file(problem)
+            home = homes.get(problem.job or "", file)
+            if home in self.context or (file in self.context and not problem.topics):
+                return False
+            if problem.rule == "no-training-job":
+                return file in self.named
+            if problem.rule == "unchecked":
+                return self._has_spec or home in self.named or matrix.name in self.named
+            return True
 
-        for key, group in group_by(problems, kind).items():
-            notes = [replace(p, severity="note") for p in group] if isinstance(key, str) else group
-            if (files := len(set(map(_file, group)))) > _MOST_NOTES:
-                also = f" (likewise in {count(files - 1, 'other file')})"
-                notes = [replace(notes[0], message=notes[0].message + also)]
-            yield from notes
+        return list(filter(is_wanted, problems))
+
+    def _is_wanted(self, path: Path) -> bool:
+        """Whether to read a file that a hook passes on."""
+        settings = self._settings.covering(path.parent)
+        real = Path(os.path.realpath(path.parent), path.name)
+        return may_hold_jobs(path) and not settings.excludes(real)
 
     def _pass_over(self, matrix: Matrix) -> None:
         trains = {job.document for job in matrix.jobs}
         kept = []
         for document in matrix.documents:
             name = document.source.name
-            if document in trains or name in self.named or _is_pipeline(name):
+            runs_something_else = document in matrix.not_training and document not in trains
+            is_asked_for = name in self.named and not runs_something_else
+            if document in trains or is_asked_for or _is_pipeline(name):
                 kept.append(document)
             elif name not in self.context:
-                self.passed_over[document.kind] += 1
+                self.passed_over[NOT_TRAINING if runs_something_else else document.kind] += 1
         matrix.documents = kept
 
     def _add(self, file: File, is_named: bool) -> None:
@@ -147,14 +156,12 @@ class Inputs:
         if name in self.named or (_is_pipeline(name) and name not in self.context):
             self.failures[name] = error.problems
         else:  # templates, such as Helm's, are not YAML until they are filled in
-            reason = error.problems[0]
-            message, hint = f"this file is not checked: {reason.message}", "name it, to see more"
-            self._skipped[name] = Problem("unchecked", "note", message, Location(name), hint=hint)
+            self._unreadable.add(name)
 
     def _walk(self, top: Path, recurse: bool = True) -> Iterator[Path]:
         """In order of name. Links to folders are not followed, so the walk ends."""
         real = Path(os.path.realpath(top))
-        root = repository_root(real) or real
+        root, settings = repository_root(real) or real, self._settings.covering(top)
         above = [folder for folder in reversed(real.parents) if folder.is_relative_to(root)]
         waiting = [(top, real, tuple(each for folder in above for each in _ignores_in(folder)))]
         while waiting:
@@ -172,6 +179,8 @@ class Inputs:
                     recurse and not _is_installed(path) if is_folder else may_hold_jobs(path)
                 )
                 if not is_wanted or _is_ignored(real / entry.name, is_folder, ignores):
+                    continue
+                if settings.excludes(real / entry.name, is_folder):
                     continue
                 if is_folder:
                     inner.append((path, real / entry.name, ignores))

@@ -21,7 +21,7 @@ from matrix.check.infer.setup import as_solved
 from matrix.check.rules import NAMES
 from matrix.check.rules.topics import BATCH
 from matrix.check.validator.checking import check_matrix
-from matrix.check.validator.files import File, Inputs, no_job_in, real_path
+from matrix.check.validator.files import NOT_TRAINING, File, Inputs, no_job_in, real_path
 from matrix.check.validator.fixing import Change, apply_edits, safe_to_fix, sources_of
 from matrix.core.job import Job
 from matrix.text.problem import Problem, input_error
@@ -45,7 +45,8 @@ class Report:
     fixed: tuple[Problem, ...] = ()  # with `fix`; jobs and problems are then those that remain
     changes: tuple[Change, ...] = ()
     fixable: int = 0  # without `fix`: how many of the problems it would fix
-    # For "batch" and "rate", the number of jobs in which it could not be worked out.
+    # For "batch" and "rate", the number of jobs in which it could not be worked out. Where there
+    # are any, also the "configs" that were not found, and "files" and "parts" that were not read.
     unchecked: Mapping[str, int] = field(default_factory=dict)
     passed_over: Mapping[str, int] = field(default_factory=dict)  # files with no job, by their kind
 
@@ -156,18 +157,23 @@ def _report(
     problems: list[Problem] = []
     fixable: dict[tuple[str, int], Problem] = {}
     for matrix in matrices:
-        found = inputs.wanted(matrix, check_matrix(matrix, ignored))
+        found = inputs.wanted(
+            matrix, check_matrix(matrix, {*ignored, *inputs.ignored_rules(matrix)})
+        )
         problems += found
         for problem in safe_to_fix(matrix, found):  # two files may include the same third
             fixable.setdefault((problem.edits[0].file, problem.edits[0].start), problem)
-    problems += inputs.skipped if "unchecked" not in ignored else ()
     jobs = [job for matrix in matrices for job in matrix.jobs if inputs.is_given(job.document)]
-    if not jobs and "no-training-job" not in ignored:
-        problems += [no_job_in(directory) for directory in inputs.directories]
+    if not (jobs or inputs.passed_over[NOT_TRAINING]):
+        problems += [
+            no_job_in(directory)
+            for directory in inputs.directories
+            if "no-training-job" not in {*ignored, *inputs.ignored_in(directory)}
+        ]
     setups = {job: setup for matrix in matrices for job, setup in matrix.setups.items()}
     report = Report(
         jobs=tuple(as_solved(job, setups[job]) or job for job in jobs),
-        problems=(*failures, *dict.fromkeys(inputs.summarised(problems))),
+        problems=(*failures, *dict.fromkeys(problems)),
         assumptions=tuple(
             f"{name}: {line}"
             for name, group in group_by(matrices, inputs.given_as).items()
@@ -176,16 +182,29 @@ def _report(
         files=tuple(job.document.source.name for job in jobs),
         unreadable=failures,
         fixable=len(fixable),
-        unchecked=_unchecked(jobs, problems),
+        unchecked=_unchecked(jobs, problems) | _unread(matrices, jobs, inputs),
         passed_over=dict(inputs.passed_over),
     )
     return report, list(fixable.values())
 
 
 def _unchecked(jobs: list[InferredJob], problems: list[Problem]) -> dict[str, int]:
-    """A batch that is wrong has been checked."""
+    """Count the jobs whose batch or learning rate is unknown. A wrong batch has been checked."""
     wrong = {p.job for p in problems if p.severity == "error" and p.topics & BATCH}
     return {
         "batch": sum(not job.split and job.name not in wrong for job in jobs),
         "rate": sum(not job.lr and job.lr_quantity not in job.invalid for job in jobs),
     }
+
+
+def _unread(matrices: list[Matrix], jobs: list[InferredJob], inputs: Inputs) -> dict[str, int]:
+    """Count the configs, files and parts of files that could not be read."""
+    documents = [each for matrix in matrices for each in matrix.documents if inputs.is_given(each)]
+    gaps = [gap for document in documents for gap in document.unread]
+    gaps += [gap for job in jobs for gap in job.description.unread]
+    counts = {
+        "configs": len({path.text for job in jobs for path in job.missing_configs}),
+        "files": inputs.unreadable,
+        "parts": len({(gap.place.source.name, gap.place.start) for gap in gaps}),
+    }
+    return {what: number for what, number in counts.items() if number}

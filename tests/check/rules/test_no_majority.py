@@ -1,7 +1,5 @@
 import pytest
 
-from matrix import render, solve
-from matrix.plan.spec.load import load_spec
 from tests.matrices import check, job, marked, only, repaired
 
 
@@ -35,8 +33,3 @@ def test_agreement_weak_scaling_and_a_scaled_rate(second):
 def test_two_values_on_the_same_nodes_are_a_sweep():
     text = "".join(job(f"gpt-run{lr}", GBS=256, MBS=2, LR=lr) for lr in (1, 2))
     assert not check(text).problems
-
-
-def test_an_edit_to_the_steps_of_two_generated_jobs():
-    text = render(solve(load_spec("xlnet"))).replace('"500000"', '"50000"', 1)
-    assert "number of steps" in only(check(text), "no-majority", "warning").message

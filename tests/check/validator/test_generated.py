@@ -1,6 +1,4 @@
-"""Everything that `render` writes validates, and a hand edit to it does not."""
-
-import re
+"""Everything that `render` writes validates."""
 
 import pytest
 
@@ -9,8 +7,7 @@ from matrix.catalog.lookup import workload_names
 from matrix.catalog.trainers import all_trainers
 from matrix.plan.spec.load import load_spec
 from matrix.run.targets.gitlab import STYLES
-from matrix.text.problem import has_errors
-from tests.matrices import check, only
+from tests.matrices import check
 from tests.specs import load, spec_text
 
 PHASE = {"global_batch": 768, "lr": "1e-3", "seq_len": 128, "max_micro_batch": 16}
@@ -80,30 +77,14 @@ def test_trials():
     assert not check(render(solve(load_spec("llama2-7b"), candidates=3))).problems
 
 
-@pytest.mark.parametrize("nodes", [[1, 2], [1, 2, 4]])
-@pytest.mark.parametrize("trainer", ["generic", "nvidia-bert", "nvidia-bert-tf", "hf", "megatron"])
-def test_hand_edits_are_caught(trainer, nodes):
-    solution = solve(load(spec_text(trainer=trainer, node={"nodes": nodes})))
-    text = render(solution)
-    edited = 0
-    for found in re.finditer(
-        r'^    ([A-Z_]+): "(\d[\d.e-]*)"$', text[text.index("#2 DGX1") :], re.M
-    ):
-        if found[1] in ("PHASE", "PP_SIZE", "TP_SIZE"):
-            continue
-        at = text.index("#2 DGX1") + found.start(2)
-        report = check(f"{text[:at]}1{text[at:]}")
-        edited += 1
-        assert has_errors(report.problems), found[0]
-    assert edited >= 4
-
-
-def test_an_edit_to_a_swept_rate_is_caught():
-    text = render(solve(load(spec_text({"lr": ["1e-3", "2e-3"]}))))
-    assert (
-        "rate 0.002"
-        in only(check(text.replace('LR: "2e-3"', 'LR: "3e-3"')), "name-mismatch").message
-    )
+def test_a_generated_script_is_read_by_its_directives_and_exports(jobmatrix, write):
+    write("spec.yaml", spec_text(trainer="megatron", node={"nodes": [2]}))
+    jobmatrix("render", "spec.yaml", "--format", "slurm", "-o", "jobs")
+    [solved] = jobmatrix("plan", "spec.yaml", "--format", "json").json["jobs"]
+    result = jobmatrix("validate", "jobs", "--strict", "--format", "json")
+    [read] = result.json["jobs"]
+    assert result.json["problems"] == []
+    assert (read["global_batch"], read["nodes"]) == (solved["global_batch"], 2)
 
 
 def test_a_sweep_that_is_scaled_in_one_phase_only():

@@ -37,6 +37,14 @@ from matrix.text.wording import quoted
 _SETS_UP_TOOLS = re.compile(
     r"activate|bashrc|profile|conda|mamba|modules?\b|venv|spack|setvars|ssh-agent", re.IGNORECASE
 )
+_TOOL_SCRIPT = re.compile(
+    r"""
+    (^|/)(activate(\.\w+)?|\.?(bash\.)?bashrc|\.zshrc|\.?(bash_)?profile|setvars\.sh
+    |(conda|mamba|micromamba|modules|lmod)\.sh|spack/setup-env\.sh)$
+    |/profile\.d/|/(lmod|modules)/.*init/
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _WHOLE_NUMBERS = re.compile(r"(?:[-+*/%() \n]|(?:0|[1-9]\d*)(?!\d))+")
 
 
@@ -95,7 +103,9 @@ class Builtins(Interpreter):
     def _set(self, assignment: Assignment, items: tuple[Text, ...], export: bool = False) -> None:
         name, key = assignment.name, assignment.key
         old = self.variable(name) if assignment.appends else None
-        if assignment.array is not None:
+        if (current := self.state.variables.get(name)) and current.converts:
+            self.forget(name, key, OUTPUT)
+        elif assignment.array is not None:
             items = (*old.items, *items) if old else items
             self.budget.spend(len(items) // 8, key)
             self.state.variables[name] = Variable(items, key, is_array=True)
@@ -108,6 +118,9 @@ class Builtins(Interpreter):
     def _declare(self, builtin: str, words: list[Text], assignments: list[Assignment]) -> Status:
         options = "".join(text for word in words if (text := shown(word)).startswith("-"))
         if "f" in options or "p" in options:
+            return True
+        if "n" in options and builtin != "export":
+            self._declare_references(words, assignments)
             return True
         for word in words:
             name, equals, _ = shown(word).partition("=")
@@ -125,14 +138,33 @@ class Builtins(Interpreter):
             if is_local and self._locals and name not in self._locals[-1]:
                 self._locals[-1][name] = self.state.variables.get(name)
                 old = Variable((), key, old.exported if old else name in self.state.given)
-            if old or name in bare or re.search("[ilunA]", options):
+            if old or name in bare or re.search("[iluA]", options):
                 old = old or Variable(((Piece(f"${name}", key, UNSET),),) * (not is_local), key)
                 exported = export or (old.exported and (builtin, options) != ("export", "-n"))
-                converts = old.converts or (is_local and bool(re.search("[ilun]", options)))
+                converts = old.converts or (is_local and bool(re.search("[ilu]", options)))
                 self.state.variables[name] = old._replace(exported=exported, converts=converts)
         for assignment, items in zip(assignments, values, strict=True):
             self._set(assignment, items, export)
+        if builtin == "readonly" or "r" in options:
+            variables = self.state.variables
+            for name in variables.keys() & {*bare, *(each.name for each in assignments)}:
+                variables[name] = variables[name]._replace(converts=True)
         return True
+
+    def _declare_references(self, words: list[Text], assignments: list[Assignment]) -> None:
+        """`declare -n` gives a variable a second name. Neither is followed from here on."""
+        targets = [known(self.text(each.value)) for each in assignments]
+        if not targets or not all(target and target.isidentifier() for target in targets):
+            self._lose_sight("it is not known which variable this name refers to")
+        names = (*targets, *(each.name for each in assignments), *map(shown, words))
+        for name in (name for name in names if name and name.isidentifier()):
+            old = self.variable(name)
+            self.state.variables[name] = Variable(
+                ((Piece(f"${name}", self.place, OUTPUT),),),
+                self.place,
+                exported=bool(old and old.exported),
+                converts=True,
+            )
 
     def _dispatch(self, name: str, words: list[Text]) -> Status:
         arguments, state = words[1:], self.state
@@ -164,7 +196,8 @@ class Builtins(Interpreter):
                 if arguments and (path := known(arguments[-1])):
                     folders = (os.path.normpath(Path(f, path)) for f in state.folders)
                     state.folders = tuple(dict.fromkeys(folders))
-                return True
+                    if any(map(self.files.has_folder, state.folders)):
+                        return True
             case "popd":
                 state.folders = self.files.folders
             case "set" | "shift":
@@ -172,6 +205,9 @@ class Builtins(Interpreter):
             case "unset":
                 for variable in filter(str.isidentifier, map(shown, arguments)):
                     self.assigned.add(variable)
+                    if (old := state.variables.get(variable)) and old.converts:
+                        self.forget(variable, self.place)  # it may be read-only
+                        continue
                     state.variables[variable] = Variable((), self.place)
                 return True
             case "let":
@@ -295,7 +331,7 @@ class Builtins(Interpreter):
     def _source(self, words: list[Text]) -> Status:
         path, code = self.files.script(words[0], self.state)
         if code is None:
-            if not _SETS_UP_TOOLS.search(shown(words[0])):
+            if not _TOOL_SCRIPT.search(shown(words[0])):
                 self._lose_sight(f"{quoted(shown(words[0]))} is not in the project, or not known")
             return True
         outer = self.state.arguments

@@ -164,6 +164,8 @@ class Shell(Builtins):
             command.batch_ranks = self._batch_ranks(command)
         self.budget.spend(len(variables) // 2, self.place)
         self.files.add_configs(command, self.state, self.unread)
+        if "--rampup-batch-size" in flags:  # what it does depends on the version
+            command.megatron_core = self.files.megatron_core(command, self.state)
         if program.endswith(launchers.SCRIPT_SUFFIXES):
             command.partial = True
         self.commands.append(command)

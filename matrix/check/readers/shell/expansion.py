@@ -180,6 +180,8 @@ class Expander:
                 yield piece._replace(doubt=max(piece.doubt, UNSET if separators is None else 0))
             elif any(piece.place == each.place and piece.text == each.text for each in quoted):
                 yield piece
+            elif _splits_into_empty_fields(piece.text, separators):
+                yield piece._replace(doubt=OUTPUT)
             elif piece.text:
                 yield from _split_piece(piece, separators)
 
@@ -362,6 +364,15 @@ def _has_text(piece: Piece) -> bool:
 @lru_cache(maxsize=1024)
 def _separator(characters: str) -> re.Pattern[str]:
     return re.compile(f"[{re.escape(characters)}]+" if characters else r"(?!)")
+
+
+def _splits_into_empty_fields(text: str, separators: str) -> bool:
+    """With `IFS=,`, bash makes an empty field of `a,,b` and of `,a`. Those are not followed."""
+    marks = [mark for mark in separators if not mark.isspace()]
+    if not marks:
+        return False
+    mark = f"[{re.escape(''.join(marks))}]"
+    return re.search(rf"(^|{mark})\s*{mark}", text) is not None
 
 
 def _split_piece(piece: Piece, separators: str) -> Iterator[Piece | None]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from matrix.check.readers.config import ConfigReader, names_a_config
+from matrix.check.readers.config import ConfigReader, is_a_training_config, names_a_config
 from matrix.check.readers.description import Allocation, Command, Gap, Value
 from matrix.check.readers.project import Project
 from matrix.check.readers.shell import launchers
@@ -72,6 +72,10 @@ class Files:
         paths = (Path(folder, path) for folder in state.folders)
         return next(filter(None, map(self._project.find, paths)), None)
 
+    def has_folder(self, path: str) -> bool:
+        """Whether this is a folder of the project. Any other may be missing where the job runs."""
+        return Path(path).is_relative_to(self.root) and os.path.isdir(path)  # noqa: PTH112
+
     def script(self, name: Text, state: State) -> tuple[str, Text | None]:
         """Its real path and its code, if it is a shell script that can be seen."""
         if (written := state.files.get(shown(name).removeprefix("./"))) is not None:
@@ -107,11 +111,15 @@ class Files:
     def add_configs(self, command: Command, state: State, unread: list[Gap]) -> None:
         """Those that its words name, with its flags on top. Accelerate's gives its allocation."""
 
+        missing: list[Value] = []
+
         def load(path: Value) -> dict[str, Value] | None:
             try:
                 if (written := state.files.get(path.text.removeprefix("./"))) is not None:
                     return self._written_config(written, path.text)
                 source = self._find(path.text, state) if path.known else None
+                if source is None:
+                    missing.append(path)
                 return self.configs.values(source) if source else None
             except InputError as error:
                 message = f"{quoted(path.text)} is not read: {error.problems[0].message}"
@@ -131,6 +139,16 @@ class Files:
         loaded = [load(path) for path in named]
         command.configs = self.configs.describe([each for each in loaded if each], command.flags)
         command.partial |= None in loaded
+        command.missing_configs = [path for path in missing if is_a_training_config(command, path)]
+
+    def megatron_core(self, command: Command, state: State) -> tuple[int, int] | None:
+        """The version of the Megatron-LM checkout that holds the program, or of the project."""
+        folders = dict.fromkeys((Path(command.program).parent, Path(), self.root))
+        for folder in folders:
+            if source := self._find(str(folder / "megatron/core/package_info.py"), state):
+                found = re.search(r"MAJOR = (\d{1,4})\s+MINOR = (\d{1,4})", source.text)
+                return (int(found[1]), int(found[2])) if found else None
+        return None
 
     def _written_config(self, text: Text, name: str) -> dict[str, Value] | None:
         """Each value gets the place where the script has it."""

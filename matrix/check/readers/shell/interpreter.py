@@ -150,6 +150,7 @@ class Interpreter(Expander):
                 sides.append(self.variable(name))
             if variable := either_variable(name, *sides):
                 ours[name] = variable
+                self.budget.spend(1 + len(variable.items), self.place)
                 for item in variable.items:
                     self.pay_for(item)
         for name in merged.functions | other.functions:

@@ -17,7 +17,8 @@ class Variable(NamedTuple):
     key: Span  # where its name is written
     exported: bool = False
     is_array: bool = False
-    converts: bool = False  # `declare -i` and its kin change whatever is assigned to it
+    # `declare -i` and its kin change whatever is assigned to it, and `readonly` refuses it.
+    converts: bool = False
 
 
 @dataclass(slots=True)

@@ -59,6 +59,8 @@ KNOWN = [
     ("f() { return 1; A=3; }; A=1; f || A=2; train --lr $A", "2"),
     ("set -- 4 5; shift; train --lr $1", "5"),
     ('A=1; eval "A=2"; train --lr $A', "2"),
+    ("readonly A=1; train --lr $A", "1"),
+    ("A=1; cd . || A=2; train --lr $A", "1"),
     # loops
     ("A=0; for n in 1 2 3; do A=$((A + n)); done; train --lr $A", "6"),
     ("A=1; while ((A < 20)); do A=$((A * 2)); done; train --lr $A", "32"),
@@ -92,5 +94,12 @@ UNKNOWN = [
     "declare -i A; A=1+1; train --lr $A",
     "train --lr $((1 / 0))",
     "train --lr ~",
+    "readonly A=1; A=2; train --lr $A",
+    "declare -r A=1; unset A; train --lr ${A:-2}",
+    "IFS=,; L=8,,64,16; set -- $L; unset IFS; train --lr $3",
+    "A=1; f() { local -n r=$1; r=2; }; f A; train --lr $A",
+    "declare -n r=A; A=2; train --lr $r",
+    "A=1; cd /elsewhere || A=2; train --lr $A",
+    "A=1; source ~/profile_big.sh; train --lr $A",
     "A=~; train --lr $A",
 ]
