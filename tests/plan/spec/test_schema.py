@@ -20,7 +20,11 @@ def referred(schema):
 def undescribed(schema):
     if not isinstance(schema, dict):
         return
-    yield from (k for k, v in schema.get("properties", {}).items() if not v.get("description"))
+    yield from (
+        k
+        for k, v in schema.get("properties", {}).items()
+        if not (referred(v) | v).get("description")
+    )
     for value in schema.values():
         yield from undescribed(value)
 
