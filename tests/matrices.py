@@ -123,8 +123,9 @@ def marked(problem):
     return place.excerpt[place.column - 1 :][: place.width]
 
 
-def repaired(text, **options):
-    changes = check(text, fix=True, **options).changes
+def repaired(text, unsafe=True, **options):
+    """The text after --fix, by default with --unsafe-fixes, so that no repair is overlooked."""
+    changes = check(text, fix=True, unsafe_fixes=unsafe, **options).changes
     return changes[0].new.text if changes else text
 
 

@@ -46,7 +46,13 @@ def validate(
         str | None,
         typer.Option("--spec", metavar="SPEC", help="Compare with this spec or workload."),
     ] = None,
-    fix: Annotated[bool, typer.Option("--fix", help="Fix what has only one fix.")] = False,
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Repair jobs that contradict themselves or the spec.")
+    ] = False,
+    unsafe_fixes: Annotated[
+        bool,
+        typer.Option("--unsafe-fixes", help="Also make repairs that rest only on other jobs."),
+    ] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Show the fixes; write nothing.")] = False,
     changed: Annotated[
         bool,
@@ -79,6 +85,8 @@ def validate(
     """
     if diff and format is not Format.text:
         raise input_error("--diff prints a diff, so it takes no --format", rule="usage")
+    if unsafe_fixes and not (fix or diff):
+        raise input_error("--unsafe-fixes needs --fix, or --diff for a preview", rule="usage")
     filtering = fix and not diff and "-" in files
     if filtering and (len(files) > 1 or format is not Format.text):
         message = "with --fix, - prints the fixed text, so it takes no other file and no --format"
@@ -94,6 +102,7 @@ def validate(
         model=model,
         ignore=[name for names in ignore or () for name in split_list("--ignore", names)],
         fix=fix or diff,
+        unsafe_fixes=unsafe_fixes,
         changed=changed,
     )
     failing = ("error", "warning") if strict else ("error",)
@@ -139,7 +148,8 @@ def _print(report: Report, format: Format, failing: tuple[str, ...], aside: bool
     # Input that cannot be read is a failure, not a result.
     sys.stderr.write("".join(map(format_problem, report.unreadable)))
     if format is Format.text:
-        text = "".join(map(format_problem, report.problems[len(report.unreadable) :]))
+        problems = validate_report.with_repair_notes(report)[len(report.unreadable) :]
+        text = "".join(map(format_problem, problems))
         sys.stderr.write(text) if aside else emit(text)
 
 
@@ -157,7 +167,8 @@ def _summary(report: Report, fixed: str) -> str:
         summary = f"{fixed} {count(len(report.fixed), 'problem')}; {summary} left"
     parts = [
         summary,
-        f"--fix repairs {report.fixable:,}" if report.fixable and not report.fixed else "",
+        f"--fix repairs {report.fixable:,}" if report.fixable else "",
+        f"--unsafe-fixes repairs {len(report.unproven):,}" if report.unproven else "",
     ]
     if gaps:
         is_explained = any(problem.rule == "unchecked" for problem in report.problems)

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
+from dataclasses import replace
 from difflib import unified_diff
 from io import StringIO
 from pathlib import Path
@@ -14,6 +15,18 @@ from matrix.text.problem import Problem
 from matrix.text.source import repository_root
 
 _CODE_QUALITY_SEVERITY = {"error": "major", "warning": "minor", "note": "info"}
+
+
+def with_repair_notes(report: Report) -> list[Problem]:
+    """The problems, with a reason in the hint wherever `--fix` holds a repair back."""
+    notes = dict.fromkeys(report.unproven, "if this job is not meant to differ, use --unsafe-fixes")
+    notes |= dict.fromkeys(report.withheld, "not repaired, as that led to another problem")
+    return [
+        replace(problem, hint=f"{problem.hint}; {notes[problem]}".removeprefix("; "))
+        if problem in notes
+        else problem
+        for problem in report.problems
+    ]
 
 
 def code_quality(report: Report) -> list[dict[str, object]]:

@@ -26,6 +26,7 @@ class Edit(NamedTuple):
     end: int
     text: str
     same_for_all: bool = False  # right for every job that shares these characters
+    proven: bool = True  # False if only other jobs speak for it, so that it needs --unsafe-fixes
 
 
 @dataclass(frozen=True, slots=True)

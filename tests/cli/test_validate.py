@@ -78,17 +78,17 @@ def test_a_file_cannot_command_the_terminal(jobmatrix, write):
 
 def test_fix_writes_once(jobmatrix, write):
     path = write("ci.yml", BROKEN)
-    assert jobmatrix("validate", path, "--fix").status == 0
+    assert jobmatrix("validate", path, "--fix", "--unsafe-fixes").status == 0
     assert path.read_text() == bert()
     before = path.stat().st_ino
-    assert "fixed" not in jobmatrix("validate", path, "--fix").err
+    assert "fixed" not in jobmatrix("validate", path, "--fix", "--unsafe-fixes").err
     assert path.stat().st_ino == before
 
 
 def test_a_read_only_file_stays_whole(jobmatrix, write):
     path = write("ci.yml", BROKEN)
     path.chmod(0o444)
-    result = jobmatrix("validate", path, "--fix")
+    result = jobmatrix("validate", path, "--fix", "--unsafe-fixes")
     assert (result.status, path.read_text(), result.err.count("\n")) == (2, BROKEN, 1)
 
 
@@ -98,7 +98,7 @@ def test_the_diff_applies(jobmatrix, write, require, end):
         "ci.yml",
         bert(changes={"bert--DGX2_64x16x8x4": {"LR": 1}, "bert--DGX1": {"LR": 1}}).rstrip() + end,
     )
-    result = jobmatrix("validate", "ci.yml", "--diff")
+    result = jobmatrix("validate", "ci.yml", "--diff", "--unsafe-fixes")
     assert (result.status, 'LR: "1"' in path.read_text()) == (1, True)
     subprocess.run([require("git"), "apply", "-p0"], input=result.out, text=True, check=True)
     assert path.read_text() == bert().rstrip() + end
@@ -108,9 +108,9 @@ def test_standard_input(jobmatrix, write, stdin):
     stdin(BROKEN)
     result = jobmatrix("validate", write("ci.yml", SOUND), "-")
     assert result.out.startswith("<stdin>:17:16: error: global batch is 32,768")
-    assert "15 training jobs: 2 errors; --fix repairs 2" in result.err
+    assert "15 training jobs: 2 errors; --unsafe-fixes repairs 2" in result.err
     stdin(BROKEN)
-    assert jobmatrix("validate", "-", "--fix").out == bert()
+    assert jobmatrix("validate", "-", "--fix", "--unsafe-fixes").out == bert()
 
 
 def test_the_hooks_run(jobmatrix, write):

@@ -30,7 +30,7 @@ from matrix.core.layout import (
 from matrix.core.point import LENGTH_KEYS, Point
 from matrix.core.setup import UNKNOWN_MODEL, Setup, unknown_node
 from matrix.text.numbers import Rate
-from matrix.text.problem import Edit, Location, Severity
+from matrix.text.problem import Location, Severity
 
 T = TypeVar("T")
 _REPLICA_AXES = frozenset(REPLICA_AXES)
@@ -280,20 +280,6 @@ class InferredJob:
             if value := self.settings.get(quantity) or chosen:
                 return value.location
         return self.location
-
-    def edits(self, changes: Mapping[str, object]) -> tuple[Edit, ...]:
-        """All the edits that give these settings new values; none, if the job leaves a doubt."""
-        names = {value.name for value in self.settings.values()}
-        may_change = any(other.name in names for other in self.description.conditional)
-        if self.guess or self.conflicts or self.command.second_run or may_change:
-            return ()
-        edits = []
-        for quantity, new in changes.items():
-            value = self.settings.get(quantity)
-            if not (span := value.span if value and not value.assumed else None):
-                return ()
-            edits.append(Edit(span.source.name, span.start, span.end, str(new)))
-        return tuple(edits)
 
     @cached_property
     def training(self) -> Training:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix
+from matrix.check.rules.edits import edit_settings, matches_labels
 from matrix.core.batch import FACTORS, Split
 from matrix.core.constraints import micro_batches
 from matrix.text.limits import MAX_COUNT
@@ -18,7 +19,7 @@ class BatchFix(NamedTuple):
 
 
 def setting_name(job: InferredJob, quantity: str) -> str:
-    """As the job writes it, or would have to."""
+    """The flag, variable or key for a quantity, as the job writes it or would have to."""
     if quantity in job.settings:
         return job.settings[quantity].name
     setting = job.trainer.setting(quantity)
@@ -41,7 +42,7 @@ def batch_quantities(job: InferredJob) -> list[str]:
 
 
 def fix_batch(matrix: Matrix, job: InferredJob, target: int) -> BatchFix | None:
-    """Settings that give the target. It has edits only if nothing else is as plausible."""
+    """Find settings that give the target global batch, with edits if no others are as likely."""
     dp, gpus_per_node = job.dp, job.gpus_per_node
     if not (dp and gpus_per_node) or target % dp or target > MAX_COUNT:
         return None
@@ -62,11 +63,16 @@ def fix_batch(matrix: Matrix, job: InferredJob, target: int) -> BatchFix | None:
     if len(needed) == 2 and list(needed)[1] == "gradient_steps":
         words[1] = count(needed["gradient_steps"], "step")
     advice = f"{listing(words, 'with')} gives {target:,}"
-    return BatchFix(needed, advice, job.edits(needed) if is_sure else ())
+    # A batch that adds up and matches its name may be meant, whatever the other jobs use.
+    proven = bool(job.spec_job or job.factoring.broken) or matches_labels(job, needed)
+    return BatchFix(needed, advice, edit_settings(job, needed, proven=proven) if is_sure else ())
 
 
 def _choose_micro_batch(job: InferredJob, changes: dict[int, dict[str, int]]) -> tuple[int, bool]:
-    """The name's, the usual one, or one that takes a single edit; and whether that is sure."""
+    """Choose the repaired job's micro batch, and say whether no other is as likely.
+
+    It is the one in the job's name, else the one that its peers use, else one that takes one edit.
+    """
     for label in job.labels:
         if label.quantity == "micro_batch" and label.value in changes:
             return int(label.value), True
@@ -83,13 +89,13 @@ def _choose_micro_batch(job: InferredJob, changes: dict[int, dict[str, int]]) ->
 
 
 def _own_micro_batch(job: InferredJob) -> int:
-    """Rounded up, where the settings do not divide."""
+    """The job's present micro batch, rounded up if its settings do not divide."""
     per_gpu, steps = job.counts.get("per_gpu_batch", 1), job.counts.get("gradient_steps", 1)
     return job.factoring.factors.get("micro_batch") or -(-per_gpu // steps)
 
 
 def _nodes_may_be_wrong(matrix: Matrix, job: InferredJob, target: int, is_awkward: bool) -> bool:
-    """Nothing vouches for the node count, and changing it is the simpler or the likelier fix."""
+    """Whether no label confirms the node count, and changing it is the likelier repair."""
     if labels := [label for label in job.labels if label.quantity in ("nodes", "gpus")]:
         return not all(label.agrees for label in labels)
     batch, nodes, expected = job.global_batch, job.nodes, job.expected_batch

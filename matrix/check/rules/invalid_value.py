@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from matrix.check.infer.matrix import Matrix
 from matrix.check.infer.settings import parse_setting
+from matrix.check.rules.edits import edit_settings
 from matrix.check.rules.topics import topics_of
 from matrix.text.numbers import parse_count
 from matrix.text.problem import Edit, Problem
@@ -21,7 +22,7 @@ def check(matrix: Matrix) -> Iterator[Problem]:
             with suppress(ValueError):  # "65,536" and "8.0" have one meaning, and only a bad form
                 plain = str(parse_count(value.text))
                 if isinstance(parse_setting(quantity, plain), int):
-                    edits = job.edits({quantity: plain})
+                    edits = edit_settings(job, {quantity: plain}, proven=True)
             message, topics = f"{value.name} {reason}", topics_of(quantity)
             yield Problem(
                 NAME,

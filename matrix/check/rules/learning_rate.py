@@ -1,9 +1,11 @@
-"""The rate that the optimizer uses differs from the spec's, or from a clear majority's."""
+"""The learning rate that the optimizer uses differs from the spec's, or from a clear majority's."""
 
 from collections.abc import Iterator
 
+from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix
 from matrix.check.infer.rates import has_rate, show_rate
+from matrix.check.rules.edits import edit_settings
 from matrix.check.rules.fixes import show_replicas
 from matrix.check.rules.topics import RATE, blame_template_or_job
 from matrix.core.batch import written_rate
@@ -31,7 +33,8 @@ def _problems(matrix: Matrix) -> Iterator[Problem]:
         if job.lr_quantity != "lr":
             product = f"{job.written_lr} x {show_replicas(job)}"
             hint = f"{product}, as {job.trainer.name} multiplies it; {hint}"
-        edits = job.edits({job.lr_quantity: right}) if expected.is_certain else ()
+        proven = bool(job.spec_job) or _is_named(job, expected.value)
+        edits = edit_settings(job, {job.lr_quantity: right}, proven=proven)
         message = f"learning rate is {show_rate(job.lr)}, but {expected.reason}"
         yield Problem(
             NAME,
@@ -40,12 +43,18 @@ def _problems(matrix: Matrix) -> Iterator[Problem]:
             value.location,
             job.name,
             hint + expected.caveat,
-            edits=edits,
+            edits=edits if expected.is_certain else (),
             topics=RATE,
         )
 
 
+def _is_named(job: InferredJob, lr: Rate) -> bool:
+    """Whether the job's name or comment gives this learning rate."""
+    return any(label.quantity == "lr" and label.value == lr.value for label in job.labels)
+
+
 def _spelled_like(old: Rate, new: Rate) -> str:
+    """The new learning rate, with an exponent if the old one was written with one."""
     if "e" in old.text.lower() and "e" not in new.text.lower():
         return format(new.value.normalize(), "e")
     return new.text

@@ -28,13 +28,13 @@ def check(matrix: Matrix) -> Iterator[Problem]:
         job for job in matrix.jobs if job.command.is_ci and (job.has_batch or job.trainer_is_known)
     ]
     for job in jobs:
-        yield from _in_place_of_a_setting(matrix, job)
+        yield from _misspelled_settings(matrix, job)
     for job in jobs:
         yield from _failed_overrides(job)
-        yield from _passed_in_vain(matrix, job)
+        yield from _passed_under_another_name(matrix, job)
 
 
-def _in_place_of_a_setting(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
+def _misspelled_settings(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
     if not (absent := absent_settings(job)):
         return
     taken = {value.name for value in job.settings.values()}
@@ -44,6 +44,9 @@ def _in_place_of_a_setting(matrix: Matrix, job: InferredJob) -> Iterator[Problem
         slips = [name for name in spare if _is_slip(name, setting, job.trainer, needed)]
         if slips := [name for name in slips if not job.command.reads(name)]:
             key, right = _key(job, slips[0]), setting.variable
+            # A guessed trainer is no evidence of the right name, but the other jobs' spelling is.
+            has_evidence = job.trainer_is_known or matrix.peers_have_variable(right)
+            edits = _rename(job, slips[0], right, proven=job.trainer_is_known)
             yield Problem(
                 NAME,
                 "error",
@@ -51,7 +54,7 @@ def _in_place_of_a_setting(matrix: Matrix, job: InferredJob) -> Iterator[Problem
                 key.location,
                 job.name,
                 f"did you mean {right}?",
-                edits=_rename(key, slips[0], right) if _is_sure(slips, setting) else (),
+                edits=edits if has_evidence and _is_only_a_spelling(slips, setting) else (),
                 topics=topics_of(setting.holds),
                 once=True,
             )
@@ -62,12 +65,13 @@ def _key(job: InferredJob, name: str) -> Span:
     return variable.key or variable.place
 
 
-def _rename(key: Span, old: str, new: str) -> tuple[Edit, ...]:
-    edit = Edit(key.source.name, key.start, key.end, key.written.replace(old, new))
+def _rename(job: InferredJob, old: str, new: str, *, proven: bool) -> tuple[Edit, ...]:
+    key = _key(job, old)
+    edit = Edit(key.source.name, key.start, key.end, key.written.replace(old, new), proven=proven)
     return (edit,) if old in key.written else ()
 
 
-def _passed_in_vain(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
+def _passed_under_another_name(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
     """The script passes on one spelling, and the job sets another."""
     for name, quantity, flag, place in unset_variables(job):
         candidates = list(job.description.variables)[-_MOST_VARIABLES:]
@@ -75,6 +79,7 @@ def _passed_in_vain(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
             each for each in candidates if _is_alike(each, name) and not job.command.reads(each)
         ]:
             key, job_is_wrong = _key(job, slips[0]), matrix.peers_have_variable(name)
+            edits = _rename(job, slips[0], name, proven=True)  # its own script names the variable
             yield Problem(
                 NAME,
                 "error",
@@ -82,14 +87,14 @@ def _passed_in_vain(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
                 key.location if job_is_wrong else place,
                 job.name,
                 f"did you mean {name if job_is_wrong else slips[0]}?",
-                edits=_rename(key, slips[0], name) if job_is_wrong and len(slips) == 1 else (),
+                edits=edits if job_is_wrong and len(slips) == 1 else (),
                 topics=topics_of(quantity),
                 once=True,
             )
 
 
-def _is_sure(slips: list[str], setting: Setting) -> bool:
-    """Another trainer's name may hold another quantity, and renaming it would hide that."""
+def _is_only_a_spelling(slips: list[str], setting: Setting) -> bool:
+    """Whether there is one candidate, and it is not another trainer's name for another quantity."""
     settings = (s for trainer in all_trainers() for s in trainer.settings)
     meanings = {s.holds for s in settings if slips[0] in variables_of(s)}
     same = not meanings or setting.holds in meanings or fold(slips[0]) == fold(setting.variable)

@@ -7,11 +7,12 @@ from matrix.check.infer.choices import choices_in_name
 from matrix.check.infer.job import InferredJob, Label
 from matrix.check.infer.matrix import Matrix
 from matrix.check.infer.peers import group_by
+from matrix.check.rules.edits import edit_settings, matches_labels
 from matrix.check.rules.fixes import batch_quantities, setting_name
 from matrix.check.rules.topics import EVERYTHING, SIZE, on_a_guess, topics_of
 from matrix.core.batch import FACTORS
 from matrix.core.layout import AXIS_NAMES
-from matrix.text.problem import Problem
+from matrix.text.problem import Edit, Problem
 from matrix.text.wording import count, listing
 from matrix.trainers.megatron import uses_megatron_core
 
@@ -20,7 +21,7 @@ INPUT = "jobs"
 _ORIGINS = ("name", "comment", "spec")
 _PLACEMENT = ("nodes", "gpus_per_node", "gpus", "phase", "dp", *AXIS_NAMES)
 _NOUNS = {"nodes": "node", "gpus": "GPU", "gradient_steps": "gradient step"}
-_WORDS = {"written_lr": "rate", "lr": "rate", "per_gpu_batch": "per-GPU batch"}
+_WORDS = {"written_lr": "learning rate", "lr": "learning rate", "per_gpu_batch": "per-GPU batch"}
 
 
 def check(matrix: Matrix) -> Iterator[Problem]:
@@ -55,14 +56,15 @@ def _problem(job: InferredJob, labels: list[Label]) -> Problem:
 
     expected = job.expected_batch
     is_sound = expected is not None and job.global_batch == expected.value
-    is_vouched_for = any(label.agrees and label.quantity == quantity for label in job.labels)
+    is_confirmed = any(label.agrees and label.quantity == quantity for label in job.labels)
     renamed = job.with_count(quantity, int(said))
     as_named = renamed.global_batch
-    if sources == {"comment"} and (is_vouched_for or (is_sound and as_named != job.global_batch)):
+    if sources == {"comment"} and (is_confirmed or (is_sound and as_named != job.global_batch)):
         hint = "the comment looks stale"
         return replace(problem, severity="warning", hint=hint, topics=frozenset())
     if quantity not in _PLACEMENT:
-        return replace(problem, topics=topics_of(setting), symptom=True)
+        edits = _split_as_named(job) if is_sound and quantity in FACTORS else ()
+        return replace(problem, topics=topics_of(setting), symptom=True, edits=edits)
     if quantity not in job.counts or not expected:
         return problem
     if is_sound:
@@ -70,10 +72,22 @@ def _problem(job: InferredJob, labels: list[Label]) -> Problem:
         return replace(problem, hint=hint)
     if as_named and as_named == job.batch_expected_of(renamed):
         hint = f"{setting_name(job, quantity)} {said} gives the expected global batch, {as_named:,}"
-        edits = job.edits({quantity: said}) if expected.is_certain and not is_vouched_for else ()
-        return replace(problem, hint=hint, edits=edits)
+        edits = edit_settings(job, {quantity: said}, proven=True)
+        is_sure = expected.is_certain and not is_confirmed
+        return replace(problem, hint=hint, edits=edits if is_sure else ())
     # The batch is wrong at either size, which is a mistake of its own.
     return replace(problem, topics=SIZE) if job.split and as_named else problem
+
+
+def _split_as_named(job: InferredJob) -> tuple[Edit, ...]:
+    """The edit of one setting that splits the same global batch the way the name says."""
+    for label in job.labels:
+        if label.quantity in FACTORS and label.quantity in job.settings and not label.agrees:
+            change = {label.quantity: int(label.value)}
+            changed = job.with_count(label.quantity, int(label.value))
+            if changed.global_batch == job.global_batch and matches_labels(job, change):
+                return edit_settings(job, change, proven=True)
+    return ()
 
 
 def _amount(quantity: str, value: object) -> str:

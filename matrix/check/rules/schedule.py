@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from matrix.check.infer.matrix import Matrix
+from matrix.check.rules.edits import edit_settings
 from matrix.check.rules.topics import topics_of
 from matrix.text.problem import Problem
 
@@ -23,6 +24,8 @@ def check(matrix: Matrix) -> Iterator[Problem]:
                 f"{job.settings[key].name} is {job.counts[key]:,}, but {expected.reason}",
                 job.locate(key),
                 job.name,
-                edits=job.edits({key: expected.value}) if job.spec_job else (),
+                edits=edit_settings(job, {key: expected.value}, proven=True)
+                if job.spec_job
+                else (),
                 topics=topics_of(key),
             )

@@ -21,8 +21,15 @@ from matrix.check.infer.setup import as_solved
 from matrix.check.rules import NAMES
 from matrix.check.rules.topics import BATCH
 from matrix.check.validator.checking import check_matrix
-from matrix.check.validator.files import NOT_TRAINING, File, Inputs, no_job_in, real_path
-from matrix.check.validator.fixing import Change, apply_edits, safe_to_fix, sources_of
+from matrix.check.validator.files import NOT_TRAINING, File, Inputs, no_job_in
+from matrix.check.validator.fixing import (
+    Change,
+    Findings,
+    is_proven,
+    repair,
+    repairable,
+    sources_of,
+)
 from matrix.core.job import Job
 from matrix.text.problem import Problem, input_error
 from matrix.text.source import Source
@@ -31,8 +38,6 @@ from matrix.text.yaml import collector_paused
 
 if TYPE_CHECKING:
     from matrix.plan.spec.types import Spec
-
-_MOST_ROUNDS = 8  # a fix can uncover the next, as a misspelt name hides a wrong value
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,8 @@ class Report:
     fixed: tuple[Problem, ...] = ()  # with `fix`; jobs and problems are then those that remain
     changes: tuple[Change, ...] = ()
     fixable: int = 0  # without `fix`: how many of the problems it would fix
+    unproven: tuple[Problem, ...] = ()  # the problems that only `unsafe_fixes` would fix
+    withheld: tuple[Problem, ...] = ()  # with `fix`: those whose repair led to a new problem
     # For "batch" and "rate", the number of jobs in which it could not be worked out. Where there
     # are any, also the "configs" that were not found, and "files" and "parts" that were not read.
     unchecked: Mapping[str, int] = field(default_factory=dict)
@@ -71,34 +78,34 @@ def validate(
     model: str | None = None,
     ignore: Iterable[str] = (),
     fix: bool = False,
+    unsafe_fixes: bool = False,
     changed: bool = False,
 ) -> Report:
     """Check CI files, scripts, configs and directories. An unreadable file is one of the problems.
 
     With `fix`, the report carries the fixed texts and what is still wrong with them; nothing is
-    written. With `changed`, files that hold no training job are passed over, and scripts are
+    written. `unsafe_fixes` adds the repairs that rest only on what other jobs do.
+    With `changed`, files that hold no training job are passed over, and scripts are
     compared with their siblings. Raises InputError for an unknown name or a bad spec.
     """
     ignored = _rule_names(ignore)
     options = resolve_options(spec, trainer, node_type, gpus_per_node, gpus, model)
     inputs = Inputs([files] if isinstance(files, str | os.PathLike | Source) else files, changed)
-    changes: dict[str, Change] = {}
-    fixed: list[Problem] = []
-    rounds = 1
+
+    def check(edited: Mapping[str, Source]) -> Findings[Report]:
+        matrices = inputs.read(options, edited)
+        report, fixable = _report(matrices, inputs, ignored)
+        return Findings(report, report.problems, fixable, sources_of(matrices))
+
     with collector_paused():
-        while True:
-            edited = {path: change.new for path, change in changes.items()}
-            matrices = inputs.read(options, edited)
-            report, fixable = _report(matrices, inputs, ignored)
-            read = sources_of(matrices)
-            del matrices  # two readings of a file at once would double the memory
-            if not (fix and fixable and rounds < _MOST_ROUNDS):
-                return replace(report, fixed=tuple(fixed), changes=tuple(changes.values()))
-            fixed, rounds = fixed + fixable, rounds + 1
-            del report
-            for change in apply_edits(fixable, read):
-                path = real_path(change.old)
-                changes[path] = Change(changes.get(path, change).old, change.new)
+        found = check({})
+        if not fix:
+            return found.report
+        repairs = repair(found, check, unsafe_fixes)
+    fixed, changes = tuple(repairs.fixed), tuple(repairs.changes.values())
+    wanted = (p for p in repairs.after.repairable if unsafe_fixes or is_proven(p))
+    report = replace(repairs.after.report, fixed=fixed, changes=changes, withheld=tuple(wanted))
+    return replace(report, fixable=0, unproven=() if unsafe_fixes else report.unproven)
 
 
 def resolve_options(
@@ -161,7 +168,7 @@ def _report(
             matrix, check_matrix(matrix, {*ignored, *inputs.ignored_rules(matrix)})
         )
         problems += found
-        for problem in safe_to_fix(matrix, found):  # two files may include the same third
+        for problem in repairable(matrix, found):  # two files may include the same third
             fixable.setdefault((problem.edits[0].file, problem.edits[0].start), problem)
     jobs = [job for matrix in matrices for job in matrix.jobs if inputs.is_given(job.document)]
     if not (jobs or inputs.passed_over[NOT_TRAINING]):
@@ -181,7 +188,8 @@ def _report(
         ),
         files=tuple(job.document.source.name for job in jobs),
         unreadable=failures,
-        fixable=len(fixable),
+        fixable=sum(map(is_proven, fixable.values())),
+        unproven=tuple(problem for problem in fixable.values() if not is_proven(problem)),
         unchecked=_unchecked(jobs, problems) | _unread(matrices, jobs, inputs),
         passed_over=dict(inputs.passed_over),
     )

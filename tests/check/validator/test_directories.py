@@ -44,7 +44,7 @@ def test_a_changed_file_is_compared_with_its_siblings(family, jobmatrix):
 def test_a_repair_keeps_the_mode_and_the_line_ends(family, jobmatrix, saved):
     family[4].write_bytes(saved(script(4).replace("1e-4", "7e-4")).encode())
     family[4].chmod(0o750)
-    jobmatrix("validate", "runs", "--fix")
+    jobmatrix("validate", "runs", "--fix", "--unsafe-fixes")
     assert family[4].read_bytes() == saved(script(4)).encode()
     assert family[4].stat().st_mode & 0o777 == 0o750
 

@@ -50,7 +50,7 @@ def test_nor_is_a_value_with_an_anchor():
 
 def test_an_included_file_is_repaired_in_place(write):
     part = write("ci/part.yml", bert(changes={"bert--DGX1": {"LR": "5e-3"}}))
-    report = validate(write(".gitlab-ci.yml", "include: ci/*.yml\n"), fix=True)
+    report = validate(write(".gitlab-ci.yml", "include: ci/*.yml\n"), fix=True, unsafe_fixes=True)
     [change] = report.changes
     assert part.samefile(change.new.name)
     assert (change.new.text, report.problems) == (bert(), ())

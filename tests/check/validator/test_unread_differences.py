@@ -74,12 +74,12 @@ def texts(template, choose, change=None):
 
 def edits_of_a_pipeline(write, *arguments):
     path = write("ci.yml", "".join(text for _, text in texts(JOB, *arguments)))
-    return validate(path, fix=True).changes
+    return validate(path, fix=True, unsafe_fixes=True).changes
 
 
 def edits_of_a_folder(write, *arguments):
     paths = [write(f"jobs/gpt-n{n}.sbatch", text) for n, text in texts(SCRIPT, *arguments)]
-    return validate(paths[0].parent, fix=True).changes
+    return validate(paths[0].parent, fix=True, unsafe_fixes=True).changes
 
 
 @pytest.mark.parametrize(
