@@ -228,7 +228,7 @@ def scaling() -> Iterator[Row]:
         "`render`": "$0 render $1.yaml",
         "`render`, a sweep of models and variables": "$0 render $1-points.yaml",
         "`validate`": "$0 validate $1.yml",
-        "`validate --fix`": "cp $1-broken.yml fixed.yml && $0 validate --fix fixed.yml",
+        "`validate --fix`": "cp $1-broken.yml fix.yml && $0 validate --fix --unsafe-fixes fix.yml",
         "`import`": "$0 import $1.yml",
     }
     for work, script in lines.items():

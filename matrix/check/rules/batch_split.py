@@ -52,8 +52,7 @@ def _indivisible(matrix: Matrix, job: InferredJob, broken: str) -> Problem:
     ):
         hint = f"{expected.reason}; {fix.advice}{expected.caveat}"
         place = job.locate(*fix.changes, broken)
-        edits = fix.edits if expected.is_certain else ()
-        return Problem(NAME, "error", message, place, job.name, hint, edits=edits, topics=BATCH)
+        return Problem(NAME, "error", message, place, job.name, hint, edits=fix.edits, topics=BATCH)
     cures = []
     if (own := _asked_for(job)) and (fix := fix_batch(matrix, job, own)):
         cures.append(fix.advice)

@@ -63,8 +63,10 @@ def fix_batch(matrix: Matrix, job: InferredJob, target: int) -> BatchFix | None:
     if len(needed) == 2 and list(needed)[1] == "gradient_steps":
         words[1] = count(needed["gradient_steps"], "step")
     advice = f"{listing(words, 'with')} gives {target:,}"
+    is_named = matches_labels(job, needed)  # then the name and the target confirm each other
+    is_sure = is_sure and (is_named or bool(job.expected_batch and job.expected_batch.is_certain))
     # A batch that adds up and matches its name may be meant, whatever the other jobs use.
-    proven = bool(job.spec_job or job.factoring.broken) or matches_labels(job, needed)
+    proven = is_named or bool(job.spec_job or job.factoring.broken)
     return BatchFix(needed, advice, edit_settings(job, needed, proven=proven) if is_sure else ())
 
 

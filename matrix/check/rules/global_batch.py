@@ -32,6 +32,6 @@ def _problems(matrix: Matrix) -> Iterator[Problem]:
             job.locate(*fix.changes, *batch_quantities(job)) if fix else job.locate("nodes"),
             job.name,
             hint + expected.caveat,
-            edits=fix.edits if fix and expected.is_certain else (),
+            edits=fix.edits if fix else (),
             topics=BATCH if fix else EVERYTHING,
         )

@@ -73,8 +73,7 @@ def _problem(job: InferredJob, labels: list[Label]) -> Problem:
     if as_named and as_named == job.batch_expected_of(renamed):
         hint = f"{setting_name(job, quantity)} {said} gives the expected global batch, {as_named:,}"
         edits = edit_settings(job, {quantity: said}, proven=True)
-        is_sure = expected.is_certain and not is_confirmed
-        return replace(problem, hint=hint, edits=edits if is_sure else ())
+        return replace(problem, hint=hint, edits=() if is_confirmed else edits)
     # The batch is wrong at either size, which is a mistake of its own.
     return replace(problem, topics=SIZE) if job.split and as_named else problem
 
