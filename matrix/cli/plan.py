@@ -54,7 +54,10 @@ def plan(
     spec: flags.SpecArgument,
     format: Annotated[Format, typer.Option(help="How to show it.")] = Format.table,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw time and GPU-hours, as PNG or SVG.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Draw time, GPU-hours, learning rate and batch, as PNG or SVG."
+        ),
     ] = None,
     deadline: Annotated[
         str | None, typer.Option(metavar="TIME", help="Name the cheapest run within, say, 24h.")
@@ -63,7 +66,8 @@ def plan(
         str | None, typer.Option(metavar="JOB", help="Show one job's arithmetic and runners-up.")
     ] = None,
     suggest_batch: Annotated[
-        bool, typer.Option("--suggest-batch", help="List near batches that suit every node count.")
+        bool,
+        typer.Option("--suggest-batch", help="List nearby batches that work on every node count."),
     ] = False,
     pin: Annotated[
         bool, typer.Option("--pin", help="Write the solver's choices into the spec.")
@@ -151,6 +155,7 @@ def _as_json(solution: Solution) -> dict[str, Any]:
             job["speed"]["scaling_efficiency"] = round(efficiencies[job["name"]], 4)
     return {
         "jobs": jobs,
+        "after": [job.to_json() for job in solution.after_jobs],
         "problems": [problem.to_json() for problem in solution.problems],
         "runs": [
             {"name": run.last.run, "jobs": [job.name for job in run.jobs], **run.to_json()}
@@ -172,7 +177,7 @@ def _as_csv(solution: Solution) -> str:
 
 
 def _find_job(solution: Solution, name: str) -> Job:
-    """By its whole name, or by a part that only one job's name holds."""
+    """Find a job by its whole name, or by a part that is in only one job's name."""
     jobs = {job.name: job for job in solution}
     matches = [name] if name in jobs else [whole for whole in jobs if name in whole]
     if len(matches) > 1:

@@ -15,9 +15,11 @@ from matrix.plan.estimate.fitted import range_words
 from matrix.plan.estimate.memory import estimate_memory
 from matrix.plan.estimate.speed import step_parts
 from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.solver.after import AfterJob
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search, cost, preference, smallest
 from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
+from matrix.plan.solver.whole_run import held_values
 from matrix.text.numbers import about, as_words, compact, likely_range
 from matrix.text.problem import has_errors
 from matrix.text.wording import count, listing
@@ -51,6 +53,8 @@ def sections(solution: Solution) -> Iterator[Section]:
     for phase in solution.spec.phases:
         if jobs := [job for job in solution if job.phase == phase.name]:
             yield _phase_section(phase.name, jobs)
+    if after_jobs := solution.after_jobs:
+        yield "After a phase, on its last checkpoint", _after_columns(after_jobs)
     whole_runs = runs(solution.jobs)
     # A run that lacks a phase with no solution would look shorter than it is.
     if any(len(run.jobs) > 1 for run in whole_runs) and not has_errors(solution.problems):
@@ -63,23 +67,24 @@ def sections(solution: Solution) -> Iterator[Section]:
 
 
 def _phase_section(name: str, jobs: Sequence[Job]) -> Section:
-    """What the jobs share goes in the title, and what they do not gets a column."""
+    """One phase's table. What its jobs share goes in the title, and the rest gets a column."""
 
     def speeds(cell: Callable[[Speed], str]) -> list[str]:
         return [cell(job.speed) if job.speed else "" for job in jobs]
 
     own = {"global_batch": "global batch", "lr": "lr", "seq_len": "length", "steps": "steps"}
-    facts = {k: [_cell(job.point.get(k)) for job in jobs] for k in swept_keys(jobs) if k not in own}
+    swept = [key for key in swept_keys(jobs) if key not in (*own, "phase_nodes")]
+    facts = {key: [_cell(job.point.get(key)) for job in jobs] for key in swept}
     facts |= {title: [_cell(getattr(job, key)) for job in jobs] for key, title in own.items()}
     shared = {title: cells[0] for title, cells in facts.items() if len(set(cells)) == 1}
     unit = "tokens/s" if jobs[0].speed and jobs[0].speed.tokens_per_s else "samples/s"
     efficiencies = scaling_efficiencies(jobs)
     scaling = [f"{efficiencies[job.name]:.0%}" if job.speed else "" for job in jobs]
-    attempts = [f"{job.attempts or '?'} of {1 + job.restarts}" * (job.restarts > 0) for job in jobs]
+    attempts = [f"{j.attempts or '?'} of {1 + j.restarts}" if j.restarts else "" for j in jobs]
     columns = [
         Column("job", [job.name for job in jobs], right=False),
         Column("nodes", [f"{job.nodes:,}" for job in jobs], spare=6),
-        *(Column(t, facts[t], spare=7 * (t == "steps")) for t in facts if t not in shared),
+        *(Column(t, facts[t], spare=7 if t == "steps" else 0) for t in facts if t not in shared),
         Column("layout", [layout_words(job.training) for job in jobs], right=False, spare=8),
         Column("micro x steps", [f"{job.micro_batch} x {job.gradient_steps}" for job in jobs]),
         Column("GiB", [_memory_cell(job.memory) for job in jobs]),
@@ -92,6 +97,15 @@ def _phase_section(name: str, jobs: Sequence[Job]) -> Section:
     ]
     summary = ", ".join(f"{title} {value}" for title, value in shared.items() if value)
     return f"Phase {name}: {summary}".rstrip(": "), columns
+
+
+def _after_columns(jobs: Sequence[AfterJob]) -> list[Column]:
+    return [
+        Column("job", [job.name for job in jobs], right=False),
+        Column("phase", [job.follows.phase for job in jobs], right=False),
+        Column("step", [_cell(job.follows.last_step) for job in jobs]),
+        Column("GPUs", [_cell(job.entry.gpus) for job in jobs]),
+    ]
 
 
 def _spend_columns(amounts: Sequence[Spend | Speed | None]) -> list[Column]:
@@ -128,7 +142,8 @@ def _totals_by(key: str, jobs: Sequence[Job]) -> list[Column]:
 
 
 def _run_label(run: Spend) -> str:
-    return f"{run.last.nodes:,} x {run.last.node_type} {run.last.sweep}".rstrip()
+    nodes = " then ".join(f"{n:,}" for n, _ in groupby(job.nodes for job in run.jobs))
+    return f"{nodes} x {run.last.node_type} {run.last.sweep}".rstrip()
 
 
 def run_words(run: Spend) -> str:
@@ -141,12 +156,15 @@ def _spend_words(amount: Spend) -> str:
 
 
 def remarks(solution: Solution) -> Iterator[str]:
+    """The sentences under the tables: the total, and how far to trust it."""
     if not solution.jobs:
         return
     total, budget = spend(solution.jobs), solution.spec.budget
     amounts = f", {_spend_words(total)}" if total else ""
     against = f", against a budget of {budget:,} GPU-hours" if budget else ""
     yield f"Total: {count(len(solution), 'job')}{amounts}{against}."
+    if total and any(job.entry.gpus for job in solution.after_jobs):
+        yield "The total leaves out the jobs after a phase, whose time is unknown."
     if not any(request.model for request in solution.requests.values()):
         known = "a model of a known architecture" if solution.spec.model else "a model"
         yield f"Name {known} in the spec to see memory, time and cost."
@@ -163,7 +181,7 @@ def remarks(solution: Solution) -> Iterator[str]:
 
 
 def _ranges(jobs: Sequence[Job]) -> str:
-    """How far to trust the figures that no recorded run bears on."""
+    """Say how far to trust the figures that are estimated without any recorded run."""
     sizes = {job.memory.error for job in jobs if job.memory and job.memory.basis == "estimated"}
     timed = (job.setup for job in jobs if job.speed and job.speed.basis == "estimated")
     ranges = {
@@ -188,10 +206,15 @@ def suggestion_text(phase: str, asked: int, rows: Sequence[Mapping[str, Any]]) -
 
 
 def explain(job: Job, solution: Solution, evidence: Evidence) -> list[str]:
+    """Lines that show how one job's figures come about, and which layouts lost to its own."""
     request, found = solution.requests[job.name], solution.searches[job.name]
     lines = [job.name, ""]
     for label, text in _arithmetic(job, request):
         lines += paragraph(f"{label:<14}{text}", indent=" " * 14)
+    if held := held_values(found.space):
+        values = listing((f"{key} {value}" for key, value in held.items()), "and")
+        text = f"{values} in every phase, so that each can load the checkpoint before it"
+        lines += paragraph(f"{'whole run':<14}{text}", indent=" " * 14)
     if job.setup.can_estimate and len(setups := found.shortlist(1 + _RUNNERS_UP)) > 1:
         lines += ["", "The best that fit, by estimate:", *table(_runners_up(setups, evidence))]
     if reasons := list(_reasons(found)):
@@ -209,7 +232,8 @@ def _arithmetic(job: Job, request: Request) -> Iterator[tuple[str, str]]:
     yield "micro batch", _why_this_micro_batch(request, job)
     if scaling := request.phase.lr_scaling:
         ratio = f"({job.global_batch:,} / {scaling.base_batch:,})"
-        yield "lr", f"{request.lr} x {'sqrt' * (scaling.rule == 'sqrt')}{ratio} = {job.lr}"
+        factor = f"sqrt{ratio}" if scaling.rule == "sqrt" else ratio
+        yield "lr", f"{request.lr} x {factor} = {job.lr}"
     settings = setting_values(job, request.training)
     yield "variables", " ".join(f"{each.variable}={value}" for each, value in settings.items())
     if memory := job.memory:
@@ -220,7 +244,7 @@ def _arithmetic(job: Job, request: Request) -> Iterator[tuple[str, str]]:
         parts = step_parts(job.setup)
         scale = job.speed.step_s / sum(parts.values())
         terms = _terms({name: seconds * scale for name, seconds in parts.items()})
-        spread = f" to within {range_words(job.setup)}" * (job.speed.basis == "estimated")
+        spread = f" to within {range_words(job.setup)}" if job.speed.basis == "estimated" else ""
         whole = f"{likely_range(job.speed.step_s, job.speed.error)} s, {job.speed.basis}{spread}"
         yield "step", f"{whole}: {terms}"
     if job.attempts and job.time_limit_min:
@@ -288,7 +312,8 @@ def _reasons(found: Search) -> Iterator[str]:
     if found.ran_out:
         yield f"{len(found.ran_out):,} ruled out by a run that ran out of memory"
     if found.indivisible:
-        yield f"{len(found.indivisible):,} whose dp does not give the exact global batch"
+        fault = "differs from the other phases', or " if "dp" in held_values(found.space) else ""
+        yield f"{len(found.indivisible):,} whose dp {fault}does not give the exact global batch"
     for layout in found.uneven[:1]:
         lack = f"pp {layout.pp} does not divide {found.space.setup.model.layers} layers"
         yield f"{len(found.uneven):,} with uneven stages, which `vpp: auto` allows: {lack}"

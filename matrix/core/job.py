@@ -33,6 +33,7 @@ class Job:
     needs: str | None = None  # the job of the phase before
     time_limit_min: int | None = None
     continues: bool = False  # with the optimizer state and step count of the phase before
+    init_from: str | None = None  # a checkpoint whose weights it starts from
     first_step: int = 0  # the trainer's step count when it starts
     samples_before: int = 0  # where in the data the phase that it continues stopped
     restarts: int = 0  # further attempts that it may take

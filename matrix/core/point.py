@@ -17,12 +17,19 @@ TRAINING_KEYS = tuple(field.name for field in fields(Training))
 LENGTH_KEYS = ("steps", "tokens", "tokens_per_parameter")
 # A job's own settings tell these two, so SWEEP_VARIABLE leaves them out.
 BATCH_AND_RATE = ("global_batch", "lr")
+# A phase's own `nodes` is "phase_nodes" here, since "nodes" is the node count of its run.
+PHASE_KEYS = ("phase_nodes", "init_from", "args")
 # In the order of a job's name. Any other key of a point is a variable, and comes last.
-SPEC_KEYS = ("variant", "model", *TRAINING_KEYS, "seq_len", *LENGTH_KEYS, *BATCH_AND_RATE)
+SPEC_KEYS = (
+    *("variant", "model", *TRAINING_KEYS, "seq_len", *LENGTH_KEYS, *BATCH_AND_RATE),
+    *PHASE_KEYS,
+)
 
 _RESERVED = frozenset((*SPEC_KEYS, "phase", "node_type", "nodes", "training", "variables"))
 _PREFIXES = {
     **dict.fromkeys(("variant", "model", "precision", "optimizer", "attention", "sharding"), ""),
+    "phase_nodes": "n",
+    "init_from": "init",
     "seq_len": "seq",
     "tokens_per_parameter": "tpp",
 }

@@ -206,15 +206,6 @@ def _check_phases(solution: Solution) -> Iterator[Problem]:
             message += ", so the job will stop at once" if job.restarts else ""
             hint = "set continues: true; or load only the weights, and save elsewhere"
             yield _problem("warning", message, hint, f"continues {job.phase}")
-        for key, fate in behaviour_of(trainer).fixed_on_resume.items() if job.continues else ():
-            old, new = solved_value(before, key), solved_value(job, key)
-            if not same_value(old, new):
-                message = (
-                    f"{trainer.name} cannot continue from {key} {old} in phase {before.phase} "
-                    f"to {new} in phase {job.phase}: {fate}"
-                )
-                hint = f"keep one {key}, unless your script handles that"
-                yield _problem("warning", message, hint, f"{key} {job.phase}")
 
 
 def _check_shared_checkpoints(solution: Solution) -> Iterator[Problem]:

@@ -37,6 +37,8 @@ def new_pins(solution: Solution) -> list[dict[str, object]]:
                 for key in request.point
                 if key not in BATCH_AND_RATE and not variable_name(key)
             }
+            if request.phase.nodes:  # so that the pin lapses when that count is edited
+                point["phase_nodes"] = str(request.phase.nodes)
             pins[(*pin.values(), *point.items())] = (
                 pin | ({"sweep": point} if point else {}) | chosen
             )

@@ -14,10 +14,11 @@ from matrix.core.layout import CHOICES, LAYOUT_KEYS
 from matrix.core.point import shortened
 from matrix.core.setup import UNKNOWN_MODEL, Setup
 from matrix.plan.solver.space import SearchSpace
-from matrix.plan.spec.types import AUTO, NodeGroup, Phase, TrainingKeys, Where
+from matrix.plan.spec.types import AUTO, Launch, NodeGroup, Phase, TrainingKeys, Where
 from matrix.text.numbers import Rate
 from matrix.text.wording import count, slug
 
+LONGEST_NAME = 128  # of a job; a longer sweep point gives way to a checksum
 _LONGEST_RUN = 200  # it names a directory, with room for a suffix
 
 
@@ -30,6 +31,8 @@ class Request:
     phase: Phase
     group: NodeGroup
     nodes: int
+    run_nodes: int  # which names the run; a phase may have a node count of its own
+    launch: Launch  # with the phase's args in its command
     batch: int  # global; per GPU under weak scaling
     lr: Rate  # before any scaling rule
     training: TrainingKeys
@@ -38,8 +41,8 @@ class Request:
     where: Where
     point: Mapping[str, Any]  # each key that it or an earlier phase sweeps, and its value
     facts: Mapping[str, Any]  # what `exclude` and `pinned` are compared with
-    sweep: str = ""  # the point, by the values that opened it: the same in every phase of a run
-    suffix: str = ""  # the point, for this job's name
+    sweep: str = ""  # the point's label in its run's name
+    suffix: str = ""  # the point's label in this job's name
     parent: Request | None = None  # the phase before
 
     @property
@@ -48,11 +51,13 @@ class Request:
 
     @property
     def auto(self) -> tuple[str, ...]:
+        """The layout keys that the solver is to choose."""
         return tuple(key for key in LAYOUT_KEYS if self.training.get(key) == AUTO)
 
     @property
     def run(self) -> str:
-        parts = slug(self.group.name), str(self.nodes), self.sweep
+        """The name of its run, and so of its checkpoint directory."""
+        parts = slug(self.group.name), str(self.run_nodes), self.sweep
         return shortened("_".join(filter(None, parts)), _LONGEST_RUN)
 
     @property
@@ -63,6 +68,7 @@ class Request:
 
     @cached_property
     def space(self) -> SearchSpace:
+        """The layouts and micro batches that the spec allows this job."""
         phase, node, model = self.phase, self.group.node, self.model or UNKNOWN_MODEL
         fixed: dict[str, Any] = {k: value for k, value in self.training.items() if value != AUTO}
         setup = Setup(

@@ -1,19 +1,20 @@
 """A solved matrix, and what its jobs spend: by run, or against a budget."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from matrix.core.job import Job
+from matrix.plan.solver.after import AfterJob
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search
-from matrix.plan.spec.types import Spec
+from matrix.plan.spec.types import Launch, Spec
 from matrix.text.numbers import about
 from matrix.text.problem import Problem
 
 
 @dataclass(frozen=True)
 class Solution:
-    """It can be indexed and iterated as its jobs."""
+    """A spec's solved training jobs, and its problems. Indexing and iterating give the jobs."""
 
     spec: Spec
     jobs: tuple[Job, ...]
@@ -30,15 +31,32 @@ class Solution:
     def __getitem__(self, index: int) -> Job:
         return self.jobs[index]
 
+    def launch(self, job: Job) -> Launch:
+        """The spec's `launch` as this job runs it, with its phase's args in the command."""
+        return self.requests[job.name].launch
+
+    def spec_of(self, job: Job) -> Spec:
+        """The spec, with this job's launch."""
+        return replace(self.spec, launch=self.launch(job))
+
+    @property
+    def after_jobs(self) -> list[AfterJob]:
+        """The jobs that run on a phase's last checkpoint, in the order of the jobs they follow."""
+        return [
+            AfterJob(entry, job) for job in self for entry in self.requests[job.name].phase.after
+        ]
+
     @property
     def gpu_hours(self) -> float | None:
-        """None unless every job has an estimate: a part must not pass for the whole."""
+        """The estimated GPU-hours of all jobs, or None if any job has no estimate."""
         total = spend(self.jobs)
         return total.gpu_hours if total else None
 
 
 @dataclass(frozen=True, slots=True)
 class Spend:
+    """What some jobs are estimated to take, together."""
+
     jobs: tuple[Job, ...]
     hours: float  # one job after another
     gpu_hours: float
@@ -59,7 +77,7 @@ class Spend:
 
 
 def spend(jobs: Sequence[Job]) -> Spend | None:
-    """None unless every job has an estimate of its hours."""
+    """Add up the jobs' hours and cost. None if any job has no estimate of its hours."""
     hours = gpu_hours = spread = 0.0
     costs = []
     for job in jobs:
@@ -75,7 +93,7 @@ def spend(jobs: Sequence[Job]) -> Spend | None:
 
 
 def runs(jobs: Sequence[Job]) -> list[Spend]:
-    """Each chain of phases, from its first job to its last."""
+    """What each run takes, from its first phase to its last."""
     chains: dict[str | None, tuple[Job, ...]] = {}
     for job in jobs:
         chains[job.name] = (*chains.get(job.needs, ()), job)
@@ -103,6 +121,7 @@ def scaling_efficiencies(jobs: Sequence[Job]) -> dict[str, float]:
 
 
 def check_budget(solution: Solution) -> list[Problem]:
+    """Report a matrix whose estimated GPU-hours are over the spec's budget."""
     budget, total = solution.spec.budget, solution.gpu_hours
     if not budget or not total or total <= budget:
         return []

@@ -1,35 +1,41 @@
 """Solve every job of a spec."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 
 from matrix.catalog.huggingface import UNKNOWN_ARCHITECTURE
 from matrix.core.batch import written_rate
 from matrix.core.estimates import Memory
 from matrix.core.job import Job
 from matrix.core.point import shortened
-from matrix.core.setup import Setup
+from matrix.core.setup import Setup, unknown_node
 from matrix.plan.estimate.parameters import active_parameters, count_parameters
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.measurements.file import load_evidence
-from matrix.plan.solver.choose import Choice, choose, memory_of
+from matrix.plan.solver.after import check_after
+from matrix.plan.solver.choose import Choice, memory_of
 from matrix.plan.solver.clock import check_time, time_limit_min, with_restarts
 from matrix.plan.solver.context import trainer_context
-from matrix.plan.solver.request import Request
-from matrix.plan.solver.search import Search, fewest_nodes
+from matrix.plan.solver.request import LONGEST_NAME, Request
+from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, check_budget
 from matrix.plan.solver.space import SearchSpace
 from matrix.plan.solver.sweep import check_checkpoint_dirs, expand
-from matrix.plan.solver.variables import check_variables, node_variables, own_variables
+from matrix.plan.solver.variables import (
+    INIT_VARIABLE,
+    check_variables,
+    node_variables,
+    own_variables,
+)
+from matrix.plan.solver.whole_run import Held, RunSolver, check_continues, space_within_run
+from matrix.plan.spec.selection import select
 from matrix.plan.spec.types import Spec
 from matrix.text.numbers import HOUR, about
-from matrix.text.problem import Location, Problem, has_errors
+from matrix.text.problem import Location, NoSolution, Problem, has_errors
 from matrix.text.wording import count, listing, slug
 from matrix.trainers import behaviour_of
 
 TRIAL_STEPS = 30  # enough for a median once warm-up is dropped
-LONGEST_NAME = 128  # GitLab's cap on a name inside `needs`; Slurm allows more
 _NOT_FOR_TRIALS = ("time-limit", "reshard")  # rules about whole runs
 _MOST_NAMED_IN_A_WARNING = 4
 _MOST_SAMPLES_IN_A_BATCH = 131_072  # LAMB's largest, in arXiv:1904.00962
@@ -51,11 +57,44 @@ def attempt(
 ) -> Solution:
     """As `matrix.solve`, but errors come back as problems, beside the jobs that have a solution."""
     evidence = load_evidence(spec.path) if evidence is None else evidence
-    solution = _solve_jobs(spec, evidence, skip_infeasible)
+    choices = RunSolver(evidence).solve(expand(spec), recorded={})
+    solution = _solve_jobs(spec, choices, evidence, skip_infeasible)
     if candidates:
         solution = _trials(solution, evidence, candidates)
-    problems = (*check_budget(solution), *check_checkpoint_dirs(solution))
+    problems = (*check_budget(solution), *check_checkpoint_dirs(solution), *_check_counts(spec))
     return replace(solution, problems=solution.problems + problems)
+
+
+def solve_moved(
+    spec: Spec, held: Held, phase: str | None = None, evidence: Evidence | None = None
+) -> Solution:
+    """Solve the rest of a run that has a checkpoint already, on the nodes that the spec now gives.
+
+    `phase` is the first that has not finished, and by default the spec's first. It, and the phases
+    that continue it, keep the `held` values: the `fixed_values` of the job that wrote the
+    checkpoint. Raises NoSolution, naming node counts that work, if they cannot.
+    """
+    evidence = load_evidence(spec.path) if evidence is None else evidence
+    names = [each.name for each in spec.phases]
+    remaining = names[names.index(phase) if phase else 0 :]
+    spec = select(spec, phases=remaining)
+    requests = expand(spec)
+    recorded = {request: held for request in requests if request.phase.name == remaining[0]}
+    choices = RunSolver(evidence).solve(requests, recorded)
+    for request, choice in choices.items():
+        if request.phase.name not in remaining and not choice.setup:
+            choices[request] = choice._replace(setup=_stand_in(request), memory=None)
+    solution = _solve_jobs(spec, choices, evidence, skip_infeasible=False)
+    if has_errors(solution.problems):
+        raise NoSolution(*solution.problems)
+    return solution
+
+
+def _stand_in(request: Request) -> Setup:
+    """A setup for a finished phase that could not run on the new nodes. Only its batch counts."""
+    setup = request.space.setup
+    node = unknown_node(request.group.name, setup.training.replica_gpus)
+    return replace(setup, node=node, nodes=1, micro_batch=request.facts["global_batch"])
 
 
 def group_problems(found: Iterable[JobProblem]) -> list[Problem]:
@@ -75,12 +114,15 @@ def group_problems(found: Iterable[JobProblem]) -> list[Problem]:
     return problems
 
 
-def _solve_jobs(spec: Spec, evidence: Evidence, skip_infeasible: bool) -> Solution:
+def _solve_jobs(
+    spec: Spec, choices: Mapping[Request, Choice], evidence: Evidence, skip_infeasible: bool
+) -> Solution:
+    """Build and check a job for each choice. The selected ones with no error are the solution."""
     found: list[JobProblem] = []
     solved: dict[Request, Job] = {}
     built: dict[Request | None, Job] = {}  # also those of phases that are not selected
     searches: dict[str, Search] = {}
-    for request, choice in _choices(spec, evidence):
+    for request, choice in choices.items():
         parent = request.parent if request.parent and request.parent.phase.selected else None
         problems, job = list(choice.problems), None
         if choice.setup:
@@ -92,6 +134,8 @@ def _solve_jobs(spec: Spec, evidence: Evidence, skip_infeasible: bool) -> Soluti
             job = built[request] = replace(job, needs=before.name) if before else job
             if request.phase.continues and request.parent and not (earlier or parent):
                 problems.append(_NO_FIRST_STEP)
+            if earlier and job.continues:
+                problems += check_continues(job, earlier)
             problems += _check_job(spec, request, job, before)
         if not request.phase.selected:
             continue
@@ -110,17 +154,6 @@ def _solve_jobs(spec: Spec, evidence: Evidence, skip_infeasible: bool) -> Soluti
         problems.append(Problem("no-jobs", "error", message, spec.where.get("exclude")))
     requests = {job.name: request for request, job in solved.items()}
     return Solution(spec, tuple(solved.values()), tuple(problems), requests, searches)
-
-
-def _choices(spec: Spec, evidence: Evidence) -> Iterator[tuple[Request, Choice]]:
-    """A sweep over the rate is searched once, and the fewest nodes once for all node counts."""
-    fewest = cache(lambda space: fewest_nodes(space, evidence))
-
-    @cache
-    def choice(space: SearchSpace) -> Choice:
-        return choose(space, evidence, lambda space: fewest(space.on_nodes(1)))
-
-    return ((request, choice(request.space)) for request in expand(spec))
 
 
 def _as_skipped(problem: Problem) -> Problem:
@@ -201,12 +234,13 @@ def _build_job(
         sweep=request.sweep,
         point={k: v if isinstance(v, int) else str(v) for k, v in request.point.items()},
         continues=continues,
+        init_from=phase.init_from,
         first_step=(parent and (continues or counts_on) and parent.last_step) or 0,
         samples_before=parent.last_sample if parent and continues else 0,
         time_limit_min=time_limit_min(request, speed, spec.policy),
     )
     given = {**spec.variables, **group.variables, **phase.variables}
-    context = trainer_context(spec, replace(job, variables=given))
+    context = trainer_context(replace(spec, launch=request.launch), replace(job, variables=given))
     job = replace(job, steps=behaviour_of(spec.trainer).steps_taken(context, phase.tokens))
     if spec.policy.restarts:
         job = with_restarts(job, spec.policy)
@@ -217,8 +251,10 @@ def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> It
     yield from check_time(request, job)
     yield from _check_auto(request, job, parent)
     yield from _check_base_batch(request, job)
-    phase, context = request.phase, trainer_context(spec, job)
+    phase, context = request.phase, trainer_context(replace(spec, launch=request.launch), job)
     yield from behaviour_of(spec.trainer).check_job(context, phase.steps, phase.tokens)
+    yield from check_after(request)
+    yield from _check_init_from(request, job)
     yield from _check_model_is_known(request)
     yield from _check_tokens_per_parameter(request)
     if job.setup.model.heads and not job.seq_len:
@@ -229,6 +265,30 @@ def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> It
         message = f"lr / dp has no finite decimal, so {setting.variable} holds its first 15 digits"
         yield Problem("rounded-rate", "note", message, key="lr")
     yield from check_variables(spec, request, job)
+
+
+def _check_counts(spec: Spec) -> Iterator[Problem]:
+    """Report several node counts that make no difference to any job."""
+    specs = [variant.spec for variant in spec.variants.values()] or [spec]
+    phases = (phase for each in specs for phase in each.phases)
+    if all(phase.nodes or "phase_nodes" in phase.sweep for phase in phases):
+        for group in spec.node_types:
+            if len(group.counts) > 1:
+                message = f"every phase has its own nodes, so all {group.name} runs are the same"
+                hint = "give the node type one count, or delete nodes from a phase"
+                yield Problem("nodes", "warning", message, group.where.get("nodes"), hint=hint)
+
+
+def _check_init_from(request: Request, job: Job) -> Iterator[Problem]:
+    """Report an `init_from` that nothing passes on. A user's script is taken to read it."""
+    launch = request.launch
+    texts = (*launch.words, *launch.setup, *job.variables.values())
+    if job.init_from and launch.command and not any(INIT_VARIABLE in text for text in texts):
+        message = (
+            f"init_from does not reach {job.trainer.name}, so it would start from random weights"
+        )
+        hint = f'pass "${INIT_VARIABLE}" in the command'
+        yield Problem("init-from", "error", message, hint=hint, key="init_from")
 
 
 def _check_base_batch(request: Request, job: Job) -> Iterator[Problem]:
@@ -269,7 +329,7 @@ def _check_auto(request: Request, job: Job, parent: Job | None) -> Iterator[Prob
         message = "per_gpu_batch counts one replica, so auto decides the global batch too"
         hint = f"give {listing(keys, 'and')} as numbers, or use global_batch"
         yield Problem("weak-scaling", "warning", message, hint=hint, key="batch")
-    # Where the catalog knows what a trainer cannot resume across, the targets check just that.
+    # Where it is known what a trainer cannot resume across, the whole run is held to just that.
     if (
         parent
         and request.parent
@@ -298,9 +358,12 @@ def _trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
     searches: dict[str, Search] = {}
     found: list[JobProblem] = []
     # The rate has no bearing on speed or memory, so one is enough.
-    distinct = {(r.phase.name, r.space): name for name, r in solution.requests.items()}
+    distinct = {(job.phase, solution.requests[job.name].space): job for job in solution}
+    continued = {job.needs for job in solution if job.continues}
     for whole in distinct.values():
-        request, search = solution.requests[whole], solution.searches[whole]
+        request, search = solution.requests[whole.name], solution.searches[whole.name]
+        if whole.continues or whole.name in continued:
+            search = Search(space_within_run(request, whole), evidence)
         setups = search.shortlist(most)
         if len(setups) < most:
             found.append((_too_few(request.space, len(setups)), request, None))
@@ -311,7 +374,7 @@ def _trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
             point = [slug(request.phase.name), request.suffix, f"trial{rank}"]
             trial = replace(
                 request,
-                phase=replace(request.phase, steps=TRIAL_STEPS, tokens=None),
+                phase=replace(request.phase, steps=TRIAL_STEPS, tokens=None, after=()),
                 time_limit_min=limit_min,
                 sweep="_".join(filter(None, point)),
                 parent=None,

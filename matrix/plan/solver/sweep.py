@@ -17,9 +17,11 @@ from matrix.core.point import BATCH_AND_RATE, SPEC_KEYS, TRAINING_KEYS, label, v
 from matrix.plan.estimate.parameters import active_parameters
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.solution import Solution
+from matrix.plan.spec.command import with_args
 from matrix.plan.spec.types import (
     AUTO,
     Expanded,
+    Launch,
     Match,
     NodeGroup,
     Phase,
@@ -45,6 +47,7 @@ class _Stage(NamedTuple):
     """One phase on one node type, with what the spec, the node type and the phase state for it."""
 
     spec: Spec
+    launch: Launch  # the variant's
     group: NodeGroup
     phase: Phase
     fixed: Mapping[str, Any]
@@ -57,12 +60,12 @@ class _Stage(NamedTuple):
 
 
 class _Branch(NamedTuple):
-    """One run's way through the phases so far."""
+    """One run through the phases so far: which value it has taken from each list."""
 
-    positions: Mapping[Axis, int]
-    labels: Mapping[Axis, str]
+    positions: Mapping[Axis, int]  # in each list
+    labels: Mapping[Axis, str]  # of those values, for names
     point: Mapping[str, Any]
-    last: Request | None
+    last: Request | None  # its latest job
 
 
 class MatchIndex:
@@ -91,7 +94,7 @@ class MatchIndex:
 
 
 def expand(spec: Spec) -> list[Request]:
-    """Every request, in the pipeline's order: the phase varies slowest, the sweep point fastest."""
+    """A request for every job of the spec, ordered by phase, node type, node count and point."""
     chains = list(_chains(spec))
     _check_size(spec, chains)
     indexes = MatchIndex(spec.exclude), MatchIndex([pin.match for pin in spec.pinned])
@@ -129,7 +132,7 @@ def _chains(spec: Spec) -> Iterator[list[_Stage]]:
 
 
 def _stage(spec: Spec, scopes: tuple[Spec, NodeGroup, Phase], variant: Sweep) -> _Stage:
-    """A node type overrides the top level, and a phase overrides both."""
+    """Merge the spec's, the node type's and the phase's values. Each overrides those before it."""
     fixed, lists = {}, dict(variant)
     for scope in scopes:
         for key, values in stated(scope).items():
@@ -141,10 +144,11 @@ def _stage(spec: Spec, scopes: tuple[Spec, NodeGroup, Phase], variant: Sweep) ->
                 lists.pop(key, None)
     ordered = {key: lists[key] for key in (*SPEC_KEYS, *lists) if key in lists}
     where = {key: place for scope in scopes for key, place in scope.where.items()}
-    return _Stage(spec, *scopes[1:], fixed, ordered, where)
+    return _Stage(spec, scopes[0].launch, *scopes[1:], fixed, ordered, where)
 
 
 def _check_size(spec: Spec, chains: Sequence[Sequence[_Stage]]) -> None:
+    """Refuse a sweep with too many jobs or too much text, before any of it is built."""
     launch = spec.launch
     script = spec.name, launch.command, launch.setup, launch.deepspeed_config, spec.slurm.options
     script_characters = len(str(script))
@@ -156,7 +160,7 @@ def _check_size(spec: Spec, chains: Sequence[Sequence[_Stage]]) -> None:
             axes = axes | {axis: axis[1] for axis in stage.axes}
             if id(stage) not in factors:
                 factors[id(stage)] = axes
-                own = stage.group.name, stage.phase.name, *_longest_variables(stage)
+                own = stage.group.name, stage.phase.name, *_longest_texts(stage)
                 characters += prod(axes.values()) * (script_characters + sum(map(len, own)))
     sizes = [prod(axes.values()) for axes in factors.values()]
     if sum(sizes) > MAX_JOBS:
@@ -175,17 +179,22 @@ def _check_size(spec: Spec, chains: Sequence[Sequence[_Stage]]) -> None:
     raise input_error(message, spec.where.get("phases"), hint=hint, rule="limit")
 
 
-def _longest_variables(stage: _Stage) -> list[str]:
+def _longest_texts(stage: _Stage) -> list[str]:
+    """The longest value of each of the user's own texts that a job of this stage receives."""
     values = {**{key: [value] for key, value in stage.fixed.items()}, **stage.lists}
-    return [key + max(texts, key=len) for key, texts in values.items() if variable_name(key)]
+    keys = [key for key in values if variable_name(key) or key in ("args", "init_from")]
+    commands = [str(entry.command) for entry in stage.phase.after]
+    return [*(key + max(values[key], key=len) for key in keys), *commands]
 
 
 def _grow(
-    stage: _Stage, nodes: int, branch: _Branch, excluded: MatchIndex, pinned: MatchIndex
+    stage: _Stage, run_nodes: int, branch: _Branch, excluded: MatchIndex, pinned: MatchIndex
 ) -> Iterator[_Branch]:
+    """Extend a run by one phase, branching for each list that no earlier phase has opened."""
     spec, group, axes = stage.spec, stage.group, stage.axes
     opened = [axis for axis in axes if axis not in branch.positions]
-    ending = {*BATCH_AND_RATE, *stage.phase.sweep, *(key for key, _ in opened)} & {*stage.lists}
+    # Excluding a value of one of these ends the run. Any other exclusion only skips this phase.
+    point_keys = {*BATCH_AND_RATE, *stage.phase.sweep, *(key for key, _ in opened)} & {*stage.lists}
     for chosen in product(*(range(size) for _, size in opened)):
         positions = {**branch.positions, **dict(zip(opened, chosen, strict=True))}
         swept = {key: stage.lists[key][positions[key, size]] for key, size in axes}
@@ -196,21 +205,23 @@ def _grow(
         labels = {**branch.labels, **{axis: own[axis] for axis in opened}}
         point = {**branch.point, **{key: plain(values[key]) for key in swept}}
         training = {key: value for key, value in values.items() if key in TRAINING_KEYS}
+        nodes = phase.nodes or run_nodes
         replicas = Layout.of(training).dp(nodes * group.node.gpus) if phase.weak else 1
         facts = {
             **point,
             **{key: plain(value) for key, value in values.items()},
             "phase": phase.name,
             "node_type": group.name,
-            "nodes": nodes,
+            "nodes": run_nodes,
             "global_batch": values["global_batch"] * replicas,
         }
         if exclusions := [spec.exclude[position] for position in excluded.covering(facts)]:
-            # Excluding a sweep point ends its run; excluding a phase only skips that phase.
-            if not any(match.values.keys() & ending for match in exclusions):
+            if not any(match.values.keys() & point_keys for match in exclusions):
                 yield _Branch(positions, labels, point, branch.last)
             continue
         inherited = [f"from-{text}" for axis, text in labels.items() if axis not in own]
+        if nodes != run_nodes:
+            inherited.append(f"from-n{run_nodes}")
         model = values.get("model")  # without layers if its architecture is not modelled
         request = Request(
             model=model if model and model.layers else None,
@@ -218,6 +229,8 @@ def _grow(
             phase=phase,
             group=group,
             nodes=nodes,
+            run_nodes=run_nodes,
+            launch=_launch_at(stage, phase, values),
             batch=values["global_batch"],
             lr=values["lr"],
             training=training,
@@ -252,12 +265,30 @@ def _phase_at(stage: _Stage, values: Mapping[str, Any]) -> Phase:
         tokens=tokens,
         tokens_per_parameter=ratio,
         lr_scaling=scaling,
-        variables={name: text for key, text in values.items() if (name := variable_name(key))},
+        nodes=values.get("phase_nodes"),
+        args=values.get("args"),
+        init_from=values.get("init_from"),
+        variables=_variables(values),
     )
 
 
+def _variables(values: Mapping[str, Any]) -> dict[str, str]:
+    return {name: text for key, text in values.items() if (name := variable_name(key))}
+
+
+def _launch_at(stage: _Stage, phase: Phase, values: Mapping[str, Any]) -> Launch:
+    """How the phase is launched at this point: by the spec's command, with the phase's args."""
+    if not phase.args:
+        return stage.launch
+    try:
+        return with_args(stage.launch, phase.args, _variables(values))
+    except ValueError as error:
+        message, hint = error.args
+        raise input_error(message, stage.launch.place, hint=hint, rule="spec") from None
+
+
 def _at_length(phase: Phase, batch: int, seq_len: int | None) -> int:
-    """A batch that was given in tokens has fewer samples when they are longer."""
+    """The batch in samples of this length, which differs if it was given in tokens."""
     if phase.in_tokens and phase.seq_len and seq_len:
         return batch * phase.seq_len // seq_len
     return batch
@@ -271,7 +302,7 @@ def _label(phase: Phase, key: str, value: Any) -> str:
 
 
 def _with_pin(request: Request, pin: Pin) -> Request:
-    """A pin fills in only what is open, so a later edit to the spec is never overruled by one."""
+    """Apply a pin to what the spec leaves open, so that a later edit to the spec always wins."""
     taken = {k: v for k, v in pin.training.items() if request.training.get(k, AUTO) == AUTO}
     size = None if request.micro_batch else pin.micro_batch
     if size and size > (request.max_micro_batch or size):
@@ -298,7 +329,7 @@ def _check_runs_differ(requests: Sequence[Request]) -> None:
 
 
 def check_checkpoint_dirs(solution: Solution) -> Iterator[Problem]:
-    """Whether the user's own CHECKPOINT_DIR keeps the points of a sweep apart."""
+    """Report points of a sweep that the user's own CHECKPOINT_DIR would put in one directory."""
     users: dict[tuple[str | None, ...], Job] = {}
     for job in solution:
         if not (job.sweep and (text := job.variables.get("CHECKPOINT_DIR"))):
@@ -316,7 +347,10 @@ def check_checkpoint_dirs(solution: Solution) -> Iterator[Problem]:
 
 
 def _only(requests: Sequence[Request], wanted: Mapping[str, frozenset[object]]) -> list[Request]:
-    """Select the runs that have these values, with every phase. The rest still shape the names."""
+    """Select every phase of the runs that have these values.
+
+    The other requests stay in the list, unselected, so that selecting changes no name or layout.
+    """
     kept: set[Request] = set()
     parents = {request.parent for request in requests}
     for last in (request for request in requests if request not in parents):
@@ -333,6 +367,6 @@ def _only(requests: Sequence[Request], wanted: Mapping[str, frozenset[object]]) 
 
 
 def _values_in(run: Sequence[Request], key: str) -> set[object]:
-    """Where some phases sweep a key, the others' single value does not count."""
+    """A run's values for a key: those of the phases that sweep it, or else those of all."""
     swept = {request.point[key] for request in run if key in request.point}
     return swept or {request.facts.get(key) for request in run}

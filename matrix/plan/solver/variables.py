@@ -11,6 +11,7 @@ from matrix.core.job import Job
 from matrix.core.point import (
     BATCH_AND_RATE,
     LENGTH_KEYS,
+    PHASE_KEYS,
     SWEEP_VARIABLE,
     TRAINING_KEYS,
     encode_point,
@@ -25,6 +26,7 @@ from matrix.text.problem import Problem, Severity
 from matrix.text.wording import slug
 from matrix.trainers.settings import same_value, setting_values, solved_value
 
+INIT_VARIABLE = "JOBMATRIX_INIT_FROM"
 _OUR_WORDS: Mapping[str, Container[str]] = {"precision": PRECISIONS, "overlap": ("true", "false")}
 _SET_LATER = r"CHECKPOINT_DIR|MASTER_ADDR|MASTER_PORT|SLURM_\w+"
 
@@ -58,7 +60,8 @@ def own_variables(job: Job, request: Request) -> dict[str, str]:
     parent_run = request.parent.run if request.parent else ""
     # The job's script derives the run from the node type and count, unless more tells runs apart.
     bookkeeping = {
-        "JOBMATRIX_RUN": job.sweep and job.run,
+        "JOBMATRIX_RUN": job.run if job.sweep or request.phase.nodes else "",
+        INIT_VARIABLE: job.init_from,
         "JOBMATRIX_PARENT_RUN": parent_run if parent_run != job.run else "",
         "JOBMATRIX_TIME": job.time_limit_min and as_slurm(job.time_limit_min),
         "JOBMATRIX_RESTARTS": job.restarts,
@@ -77,7 +80,12 @@ def unset_values(job: Job, model: Model | None) -> dict[str, str]:
     if model and (values or "model" in keys):
         values["model"] = model.name
     for key in keys:
-        if key not in ("variant", "model", *BATCH_AND_RATE) and not job.trainer.setting(key):
+        if key not in (
+            "variant",
+            "model",
+            *BATCH_AND_RATE,
+            *PHASE_KEYS,
+        ) and not job.trainer.setting(key):
             values[key] = solved_value(job, key)
     return values
 

@@ -1,9 +1,9 @@
 """Read how jobs reach the cluster: `launch`, each back end's section, and `gitlab`."""
 
 import re
-import shlex
 
 from matrix.catalog.trainers import Trainer
+from matrix.plan.spec.command import check_visible, read_command
 from matrix.plan.spec.fields import Field
 from matrix.plan.spec.phases import has_length
 from matrix.plan.spec.types import AUTO, GitLab, Launch, Local, Policy, Slurm
@@ -15,11 +15,6 @@ BACKENDS = ("slurm", "local")
 LONGEST_TIMEOUT_MIN = 29 * DAY  # GitLab takes only timeouts under one month
 _MOST_RESTARTS = 10_000
 _COMMAND_ONLY = ("flags", "setup", "container", "deepspeed_config")
-_QUOTED = re.compile(
-    r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$\((?:[^()]|\([^()]*\))*\)|(?<!\S)#[^\n]*""", re.DOTALL
-)
-_OPERATOR = re.compile(r"[;&|<>()]+")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
 _OPTION = re.compile(r"--[a-z][\w-]*(=.*)?|-[A-Za-z]\S*", re.ASCII)
 _FULL_PATH = re.compile(r"/|~(/|$)|\$[A-Za-z_{]")
 _SOLVED = "it is set for each job, so delete it"
@@ -50,14 +45,12 @@ def read_launch(field: Field) -> Launch:
         if field[key] and not command:
             hint = "with launch.script, your own script does this"
             field[key].error(f"{key} needs launch.command", hint, on_key=True)
-    # These are pasted into a YAML block, where nothing can be escaped.
-    for line in (command, field["progress"], *field["setup"].each()):
-        if strange := [c for c in line.spelling or "" if not c.isprintable() and c not in "\n\t"]:
-            line.error(f"this shell line holds the invisible character {strange[0]!a}", "delete it")
+    for line in (field["progress"], *field["setup"].each()):
+        check_visible(line)
     return Launch(
         script=None if command else script.spelling or Launch().script,
         command=command.spelling or command.texts() or None,
-        words=_read_words(command) if command else (),
+        words=read_command(command) if command else (),
         place=(command or script).location if command or script else None,
         flags=field["flags"].data is not False,
         launcher=field["launcher"].spelling,
@@ -67,24 +60,6 @@ def read_launch(field: Field) -> Launch:
         deepspeed_config=field["deepspeed_config"].data or {},
         progress=field["progress"].spelling,
     )
-
-
-def _read_words(command: Field) -> tuple[str, ...]:
-    words = command.texts()
-    if command.spelling is not None:
-        if operator := _OPERATOR.search(_QUOTED.sub(" ", command.spelling)):
-            message = f"command must be one command, which flags can follow, but has {operator[0]}"
-            command.error(message, "move the other commands to launch.setup, or into a script")
-        line = _QUOTED.sub(lambda found: "" if found[0][0] == "#" else found[0], command.spelling)
-        try:
-            words = tuple(shlex.split(line.replace("\\\n", "")))
-        except ValueError:
-            command.error("command ends inside a quote or an escape", "close it")
-    if words in ((), ("-m",)):
-        command.error("command names no program", "write it as: train.py --data /data")
-    elif _ASSIGNMENT.match(words[0]):
-        command.error("command starts with a variable", "set it under variables")
-    return words
 
 
 def default_backend(root: Field) -> str:

@@ -5,10 +5,11 @@ from typing import Any
 
 from matrix.catalog.trainers import Trainer
 from matrix.core.point import LENGTH_KEYS
+from matrix.plan.spec.command import is_args_sweep, read_args, read_command
 from matrix.plan.spec.fields import Field
-from matrix.plan.spec.types import BATCH_KEYS, Phase, Scaling
+from matrix.plan.spec.types import BATCH_KEYS, After, Phase, Scaling, Sweep, Where
 from matrix.plan.spec.values import read_distinct, read_lists, read_reference, read_scope, same_name
-from matrix.text.limits import MAX_TOKENS
+from matrix.text.limits import MAX_NODES, MAX_TOKENS
 from matrix.text.numbers import Rate, multiples_around
 from matrix.text.wording import closest, listing, quoted
 
@@ -31,6 +32,7 @@ def read_phases(
         phases.append(phase)
     if not root["variants"]:
         _check_continuing(root["phases"].elements)
+    _check_init_from(root["phases"].elements)
     return tuple(phases)
 
 
@@ -43,6 +45,13 @@ def _check_continuing(fields: list[Field]) -> None:
         elif not all(map(has_length, fields[position - 1 : position + 1])):
             message = "continues needs steps or tokens, here and in the phase before"
             field["continues"].error(message, "the trainer is told their sum")
+
+
+def _check_init_from(fields: list[Field]) -> None:
+    for field in fields[1:]:
+        if field["init_from"]:
+            hint = "a later phase starts from the checkpoint of the one before it"
+            field["init_from"].error("only the first phase can have init_from", hint, on_key=True)
 
 
 def has_length(phase: Field) -> bool:
@@ -73,6 +82,10 @@ def _read_phase(
     for name, size in exact.items():
         if size > ceilings.get(name, size):
             field["micro_batch"].error(f"micro_batch {size} is above max_micro_batch on {name}")
+    if field["args"] and not root["launch"]["command"]:
+        hint = "with launch.script, give the phase variables that your script reads"
+        field["args"].error("args needs launch.command", hint, on_key=True)
+    own, own_lists = _read_own_launch(field)
     return Phase(
         name=field["name"].spelling or "",
         batches=read_distinct(batch, lambda item: _samples(item, seq_lens)),
@@ -89,10 +102,52 @@ def _read_phase(
         time_limit_min=(field["time_limit"] or root[backend]["time_limit"]).minutes(),
         training=training,
         variables=variables,
-        sweep={**sweep, **size_lists},
-        where={**field.where(), "batch": batch.location},
+        sweep={**sweep, **size_lists, **own_lists},
+        where=_places(field, batch),
         continues=field["continues"].data is True,
+        nodes=own.get("phase_nodes"),
+        args=own.get("args"),
+        init_from=own.get("init_from"),
+        after=_read_after(field["after"]),
     )
+
+
+def _places(field: Field, batch: Field) -> Where:
+    places = {**field.where(), "batch": batch.location}
+    return {**places, "phase_nodes": places["nodes"]} if "nodes" in places else places
+
+
+def _read_own_launch(field: Field) -> tuple[dict[str, Any], Sweep]:
+    """The phase's `nodes`, `init_from` and `args`: the single values, and the lists."""
+    values = {
+        "phase_nodes": read_distinct(field["nodes"], lambda item: item.count(MAX_NODES)),
+        "init_from": read_distinct(field["init_from"], lambda item: item.spelling),
+        "args": read_args(field["args"]),
+    }
+    is_list = {
+        "phase_nodes": bool(field["nodes"].elements),
+        "init_from": bool(field["init_from"].elements),
+        "args": is_args_sweep(field["args"]),
+    }
+    single = {key: some[0] for key, some in values.items() if some and not is_list[key]}
+    return single, {key: some for key, some in values.items() if some and is_list[key]}
+
+
+def _read_after(field: Field) -> tuple[After, ...]:
+    entries: dict[str, After] = {}
+    for entry in field.elements:
+        name, command, gpus = entry["name"].spelling, entry["command"], entry["gpus"]
+        if not (name and command):
+            continue  # the schema has reported it
+        if same_name(name) in entries:
+            entry["name"].error(f"another job after this phase is already called {quoted(name)}")
+        entries[same_name(name)] = After(
+            name=name,
+            command=command.spelling or command.texts(),
+            words=read_command(command),
+            gpus=0 if gpus.spelling == "0" else gpus.count() or 0,
+        )
+    return tuple(entries.values())
 
 
 def _read_sizes(field: Field) -> dict[str, Any]:
@@ -127,7 +182,7 @@ def _at_most_one(field: Field, keys: tuple[str, ...]) -> None:
 
 
 def _samples(item: Field, seq_lens: Sequence[int | None]) -> int | None:
-    """At the first length. A count of tokens must suit them all."""
+    """A batch in samples of the first length. One given in tokens must suit every length."""
     batch = item.count()
     if not item.key.endswith("_tokens") or not batch or not seq_lens[0]:
         return batch
@@ -140,6 +195,7 @@ def _samples(item: Field, seq_lens: Sequence[int | None]) -> int | None:
 
 
 def _by_node_type(field: Field, node_types: list[str]) -> dict[str, int]:
+    """Read a size that is one number for all node types, or a mapping with one for each."""
     if size := field.count():
         return dict.fromkeys(node_types, size)
     sizes = {

@@ -22,8 +22,10 @@ def select(
     rates: Sequence[Rate] = (),
     only: Mapping[str, Sequence[object]] | None = None,
 ) -> Spec:
-    """`node_types`, `phases` and `only` select; the others replace what the spec says.
+    """Narrow a spec to some of its jobs, or replace some of its values.
 
+    `node_types`, `phases` and `only` select; the others replace what the spec says. `nodes` does
+    not change a phase that has a node count of its own.
     `only` maps a swept key to the values to keep, as in {"model": ["gpt2"], "SEED": [1, 2]}.
     """
     kept_types = _names(node_types, [group.name for group in spec.node_types], "node type")
@@ -60,7 +62,7 @@ def _values(only: Mapping[str, Sequence[object]], spec: Spec) -> dict[str, froze
     known = known_values(spec)
 
     def find(key: str, text: str) -> list[object]:
-        """A comma parts several values, unless one value holds it."""
+        """The values that the text lists between commas, unless it is one value with a comma."""
         try:
             return [find_value(key, text, known)]
         except ValueError:
@@ -89,5 +91,5 @@ def _names(asked: Sequence[str], known: list[str], kind: str) -> list[str]:
 
 
 def _without(where: Where, key: str) -> Where:
-    """A message must not point at a value that a flag has replaced."""
+    """Forget a key's place, so that no message points at a value that a flag has replaced."""
     return {name: place for name, place in where.items() if name != key}

@@ -56,6 +56,7 @@ def _phase_names(root: Field) -> list[str]:
 
 
 def _first_phase(variant: Field, names: list[str]) -> int:
+    """The position of the first phase that a variant changes."""
     if variant.members.keys() != {"phases"}:
         return 0
     changed = _by_reference(variant["phases"], names, "phase")
@@ -63,7 +64,7 @@ def _first_phase(variant: Field, names: list[str]) -> int:
 
 
 def _node_types(root: Field, variant: Field) -> Field:
-    """Those that have node counts, from the variant or from the spec."""
+    """The node types on which a variant runs: those to which it or the spec gives node counts."""
     declared = root["node_types"].members
     changed = _by_reference(variant["node_types"], list(declared), "node type")
     used = {}
@@ -94,7 +95,10 @@ def _by_reference(field: Field, known: list[str], kind: str) -> dict[str, Field]
 
 
 def _overlay(base: Field, changes: Field, keys: Sequence[str] | None = None) -> Field:
-    """`training` and `variables` merge. A batch or a length replaces one given in another way."""
+    """Lay a variant's changes over a mapping of the spec.
+
+    `training` and `variables` are merged. A batch or a length replaces one given in another unit.
+    """
     given = {key: changes[key] for key in keys or changes.members if key in changes.members}
     rivals = [key for kind in (BATCH_KEYS, LENGTH_KEYS) if given.keys() & kind for key in kind]
     members = {key: member for key, member in base.members.items() if key not in rivals}
@@ -110,6 +114,7 @@ def _mapping(field: Field, members: dict[str, Field]) -> Field:
 
 
 def known_values(spec: Spec) -> KnownValues:
+    """Every value that some job of the spec has, by its key in a sweep point."""
     known: dict[str, dict[Any, None]] = {"variant": dict.fromkeys(spec.variants)}
     for each in [variant.spec for variant in spec.variants.values()] or [spec]:
         for given in (stated(each), *map(stated, each.node_types), *map(stated, each.phases)):
@@ -132,6 +137,7 @@ def find_value(key: str, text: str, known: KnownValues) -> Any:
 
 
 def _means(key: str, text: str, value: object) -> bool:
+    """Whether typed text is a way to write this value."""
     try:
         if isinstance(value, Rate):
             return Rate.parse(text) == value
@@ -139,7 +145,7 @@ def _means(key: str, text: str, value: object) -> bool:
             return parse_count(text, most=MAX_TOKENS, si=key in LENGTH_KEYS) == value
     except ValueError:
         return False
-    if variable_name(key):
+    if variable_name(key) or key in ("args", "init_from"):
         return text == value
     return fold(str(value)) == fold((key == "model" and canonical_name("models", text)) or text)
 
@@ -191,6 +197,8 @@ def read_pin(field: Field, root: Field, known: KnownValues | None) -> Pin:
 
 
 def _read_place(field: Field, root: Field) -> dict[str, frozenset[object]]:
+    """Read the keys of an `exclude` or `pinned` entry that every job has, swept or not."""
+
     def reference(names: list[str], kind: str) -> Callable[[Field], object]:
         return lambda item: read_reference(item, item.spelling or "", names, kind)
 

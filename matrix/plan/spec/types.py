@@ -48,6 +48,15 @@ class Scaling(NamedTuple):
     in_tokens: bool = False  # it was typed in tokens
 
 
+class After(NamedTuple):
+    """A job that runs on a phase's last checkpoint, such as an evaluation."""
+
+    name: str
+    command: str | tuple[str, ...]  # a shell line, or words to pass on as they are
+    words: tuple[str, ...]  # the command, split but not expanded
+    gpus: int
+
+
 @dataclass(frozen=True, slots=True)
 class Phase:
     name: str
@@ -67,6 +76,10 @@ class Phase:
     where: Where
     selected: bool = True  # the others still shape the names and the sweep
     continues: bool = False  # with the optimizer state and step count of the phase before
+    nodes: int | None = None  # None: the run's
+    args: str | None = None  # a shell line, to follow the spec's command
+    init_from: str | None = None
+    after: tuple[After, ...] = ()
     tokens_per_parameter: Rate | None = None  # an exact decimal, as a rate is
     sweep: Sweep = field(default_factory=dict)
 
@@ -174,6 +187,7 @@ def stated(scope: Spec | NodeGroup | Phase) -> Sweep:
         single["model"] = scope.model
     elif isinstance(scope, Phase):
         single |= {key: getattr(scope, key) for key in ("seq_len", *LENGTH_KEYS)}
+        single |= {"phase_nodes": scope.nodes, "init_from": scope.init_from, "args": scope.args}
         lists = {**lists, "global_batch": scope.batches, "lr": scope.rates}
     return {**{key: (value,) for key, value in single.items() if value is not None}, **lists}
 

@@ -157,21 +157,6 @@ def test_a_config_that_is_there_is_judged_by_its_flavor(write):
     assert "names another model" in of_model("torchtitan", f"--job.config_file {config}")[0]
 
 
-@pytest.mark.parametrize(
-    ("trainer", "change", "expected"),
-    [
-        ("hf", {"lr": "1e-5"}, "hf cannot continue from lr 1e-4 in phase 1 to 1e-5 in phase 2"),
-        ("hf", {"global_batch": 128}, "from global_batch 64"),
-        ("torchtitan", {"training": {"tp": 2}}, "from dp 16 in phase 1 to 8"),
-        ("deepspeed", {"training": {"pp": 2}}, "universal checkpoint"),
-        ("megatron", {"lr": "1e-5", "global_batch": 32, "training": {"tp": 2}}, None),
-    ],
-)
-def test_a_change_that_a_trainer_cannot_continue_across(trainer, change, expected):
-    problems = of_model(trainer, "", phases=[{}, {"name": "2", "continues": True, **change}])
-    assert [expected in problem for problem in problems] == [True] * bool(expected)
-
-
 def test_a_later_phase_that_would_load_the_checkpoint_needs_continues():
     def problems(flags):
         return of_model("megatron", flags, phases=[{}, {"name": "2"}])

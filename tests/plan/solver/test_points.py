@@ -9,7 +9,7 @@ import yaml
 
 from matrix import InputError, select, solve
 from matrix.core.point import decode_point
-from matrix.plan.solver import solve as solver
+from matrix.plan.solver import whole_run
 from matrix.plan.solver.pins import add_pins, new_pins
 from matrix.text.source import Source
 from tests.specs import HOSTILE, load, messages, solved, spec_text
@@ -275,8 +275,8 @@ def test_a_checkpoint_directory_that_points_share_is_reported(directory, is_shar
 
 
 def test_seeds_are_searched_once(monkeypatch):
-    searched, choose = [], solver.choose
-    monkeypatch.setattr(solver, "choose", lambda *given: searched.append(1) or choose(*given))
+    searched, choose = [], whole_run.choose
+    monkeypatch.setattr(whole_run, "choose", lambda *given: searched.append(1) or choose(*given))
     assert len(solved(model=["gpt2", "bert-base"], variables={"SEED": list(range(9))})) == 18
     assert len(searched) == 2
 
