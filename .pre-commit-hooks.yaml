@@ -1,9 +1,9 @@
 - id: jobmatrix-validate
   name: jobmatrix validate
-  description: Check the batches, rates and allocations of training scripts, configs and CI jobs.
+  description: Check the batches, rates and allocations of training scripts, configs, manifests and CI jobs.
   entry: jobmatrix validate --changed
   language: python
-  files: \.(ya?ml|json|toml|sh|bash|sbatch|slurm|sub)$
+  files: \.(ya?ml([.-](j2|jinja2?|tpl|tmpl|template))?|json|toml|sh|bash|sbatch|slurm|sub)$
   # One process sees every file, so an included file is checked with its templates.
   require_serial: true
 

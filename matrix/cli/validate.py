@@ -32,6 +32,7 @@ class Format(str, Enum):
     json = "json"
     codequality = "codequality"
     junit = "junit"
+    github = "github"
 
 
 def validate(
@@ -39,7 +40,7 @@ def validate(
         list[str],
         typer.Argument(
             metavar="PATH...",
-            help="CI files, scripts, configs or directories; - is standard input.",
+            help="CI files, scripts, manifests, configs or directories; - is standard input.",
         ),
     ],
     spec: Annotated[
@@ -143,6 +144,8 @@ def _print(report: Report, format: Format, failing: tuple[str, ...], aside: bool
         emit_json(report.to_json())
     elif format is Format.junit:
         emit(validate_report.junit(report, failing))
+    elif format is Format.github:
+        emit(validate_report.github_annotations(report))
     elif format is Format.codequality:
         emit_json(validate_report.code_quality(report))
     # Input that cannot be read is a failure, not a result.

@@ -52,6 +52,34 @@ def code_quality(report: Report) -> list[dict[str, object]]:
     return issues
 
 
+def github_annotations(report: Report) -> str:
+    """Workflow commands, which GitHub Actions shows beside the lines of a pull request."""
+    lines = []
+    for problem in report.problems:
+        place = problem.location
+        properties = {
+            "file": place and _from_repository(place.file),
+            "line": place and place.line,
+            "col": place and place.column,
+            "endColumn": place and place.column and place.column + place.width - 1,
+            "title": f"jobmatrix: {problem.rule}",
+        }
+        listed = ",".join(
+            f"{name}={_escaped(str(value)).replace(':', '%3A').replace(',', '%2C')}"
+            for name, value in properties.items()
+            if value
+        )
+        job = f"{problem.job}: " if problem.job and problem.job != (place and place.file) else ""
+        level = "notice" if problem.severity == "note" else problem.severity
+        lines.append(f"::{level} {listed}::{_escaped(job + problem.full_message)}\n")
+    return "".join(lines)
+
+
+def _escaped(text: str) -> str:
+    """On one line, so that a file's text cannot start a workflow command of its own."""
+    return printable(text).replace("%", "%25")
+
+
 def _from_repository(file: str) -> str:
     path = Path(os.path.abspath(file))  # noqa: PTH100 - links stay as they are in the repository
     root = repository_root(path.parent) or Path.cwd()

@@ -63,6 +63,22 @@ def test_code_quality(jobmatrix, write):
     assert len({issue["fingerprint"] for issue in first + moved}) == len(first) == 2
 
 
+def test_github_annotations(jobmatrix, write):
+    script = "torchrun --nproc_per_node 8 a.py --micro-batch-size '5%\n::x' --global-batch-size 8"
+    write("runs/a,b.sh", f"{script}\n")
+    write(
+        "runs/c.sh", "torchrun --nproc_per_node 8 c.py --micro-batch-size 2 --global-batch-size 8"
+    )
+    result = jobmatrix("validate", "runs/a,b.sh", "runs/c.sh", "--format", "github")
+    note, error = result.out.splitlines()
+    assert note.startswith("::notice file=runs/a%2Cb.sh,line=1,")
+    assert '"5%25\\n::x"' in note
+    assert error.startswith(
+        "::error file=runs/c.sh,line=1,col=75,endColumn=75,title=jobmatrix%3A batch-split::--global"
+    )
+    assert result.status == 1
+
+
 def test_junit(jobmatrix, write):
     write("ci.yml", BROKEN + job('"<a> & \\e[31m"', BATCHSIZE=0, GRADIENT_STEPS=1, LR=1))
     suite = ElementTree.fromstring(jobmatrix("validate", "ci.yml", "--format", "junit").out)[0]

@@ -17,7 +17,7 @@ from matrix.check.readers.description import (
 from matrix.core.point import SWEEP_VARIABLE, decode_point
 
 TRAINS = re.compile("train|finetun|fine-tun")
-_SCHEDULERS = ("sbatch", "salloc", "bsub", "qsub")
+_SCHEDULERS = ("sbatch", "salloc", "bsub", "qsub", "kubernetes")
 _SCRIPTS = (".sh", ".sub", ".sbatch", ".slurm", ".bash")
 
 
@@ -40,7 +40,8 @@ class Invocation:
 
     @property
     def is_ci(self) -> bool:
-        return self.document.format not in ("shell", "config")
+        """Whether it is a GitLab job, whose variables are its settings even with no command."""
+        return self.document.format not in ("shell", "config", "kubernetes", "github")
 
     @property
     def point(self) -> dict[str, str]:

@@ -261,7 +261,7 @@ class NameReader:
 
 def short_name(command: Invocation) -> str:
     """A CI job's name. A file goes by its own, or by its folder's if its own says nothing."""
-    if command.is_ci:
+    if command.job.definition != command.document.source.name:
         return command.job.definition
     path = Path(command.document.source.name)
     return Path(os.path.abspath(path)).parent.name if path.stem in _PLAIN_FILES else path.stem  # noqa: PTH100

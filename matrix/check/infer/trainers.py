@@ -240,7 +240,7 @@ def _trains_without_a_batch(command: Invocation) -> bool:
         own = [name for name in axes if name not in command.job.inherited]
         return len(own) > 1 or bool(own and command.first(NODE_VARIABLES))
     launcher, program = command.launcher.launcher if command.launcher else "", command.program
-    if command.common.get("batch") in BATCH_VARIABLES:
+    if command.job.declares_training or command.common.get("batch") in BATCH_VARIABLES:
         return True
     if len(axes) > 1 or launcher in ("torchrun", "accelerate", "deepspeed"):
         return bool(program)

@@ -23,8 +23,6 @@ _NULL = ("null", "Null", "NULL", "None", "~", "")
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")  # OmegaConf's
 # Files that are not read, by keys that all stand at their top.
 _OTHER_FORMATS = {
-    "a Kubernetes manifest": ("apiVersion", "kind"),
-    "a GitHub workflow": ("on", "jobs"),
     "a GitHub action": ("runs", "description"),
     "a CircleCI config": ("version", "jobs", "workflows"),
     "a conda environment": ("channels", "dependencies"),

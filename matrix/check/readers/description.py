@@ -70,7 +70,7 @@ class Config(NamedTuple):
 class Allocation(NamedTuple):
     """What a scheduler or a launcher is asked for. Each value's text is a bare count, if known."""
 
-    launcher: str  # sbatch, srun, torchrun, ...
+    launcher: str  # sbatch, kubernetes, srun, torchrun, ...
     nodes: Value | None = None
     gpus_per_node: Value | None = None
     gpus: Value | None = None
@@ -79,6 +79,7 @@ class Allocation(NamedTuple):
     gpus_per_rank: Value | None = None
     flags: Mapping[str, Value] = {}  # all of its options
     place: Span | None = None
+    partial: bool = False  # a word that is not known may hold more options
 
     @property
     def counts(self) -> tuple[Value | None, ...]:
@@ -150,6 +151,7 @@ class JobDescription(Settings):
     inherited: Collection[str] = ()  # the variables that the file gives to every job
     conditional: Sequence[Value] = ()  # other values that its variables may get at run time
     partial: bool = False  # some of its settings may stand where they cannot be seen
+    declares_training: bool = False  # its kind says so, as a PyTorchJob's does
     unread: Sequence[Gap] = ()
     computed_from: Collection[Span] = ()  # values on which a sum or a branch of its script depends
 
@@ -158,7 +160,7 @@ class JobDescription(Settings):
 class Document:
     """A file that has been read. A format with several jobs in a file refines the methods."""
 
-    format: Literal["gitlab", "config", "shell", "spec", "other"]
+    format: Literal["gitlab", "github", "kubernetes", "config", "shell", "spec", "other"]
     kind: str = ""  # for another format, what the file seems to be: `a Kubernetes manifest`
     sources: Sequence[Source]  # the file, then those that it includes, sources or names
     jobs: Sequence[JobDescription]

@@ -5,19 +5,21 @@ from pathlib import Path
 
 from matrix.check.readers import config
 from matrix.check.readers.description import Document
+from matrix.check.readers.github import workflow
 from matrix.check.readers.gitlab import pipeline
+from matrix.check.readers.kubernetes import manifest
 from matrix.check.readers.project import Project
 from matrix.check.readers.shell import scripts
 from matrix.text.source import Source
 
 # Each returns None for a file that is not in its format. GitLab's takes any file, so it is last.
-READERS = (scripts.read, config.read, pipeline.read)
+READERS = (scripts.read, manifest.read, workflow.read, config.read, pipeline.read)
 _SUFFIXES = (".yml", ".yaml", ".json", ".toml", ".sh", ".bash", ".sbatch", ".slurm", ".sub")
 
 
 def may_hold_jobs(path: Path) -> bool:
     """By its name alone, for the files of a directory."""
-    return path.suffix.lower() in _SUFFIXES
+    return path.suffix.lower() in _SUFFIXES or bool(manifest.TEMPLATE_NAME.fullmatch(path.name))
 
 
 def read_document(

@@ -68,6 +68,7 @@ def _nodes(command: Invocation) -> Iterator[Problem]:
         return
     name, wanted = launcher.launcher, count_of(launcher.nodes)
     is_seen = command.main is not None and not command.main.partial
+    on_every_node = command.step or command.is_ci or slurm.launcher == "kubernetes"
     granted = count_of(command.scheduler.nodes) if command.scheduler else None
     if granted and have.number == 1 and "--node-rank" in launcher.flags:
         have = granted if wanted and wanted.number == granted.number else have  # a step a node
@@ -80,9 +81,7 @@ def _nodes(command: Invocation) -> Iterator[Problem]:
     elif name == "torchrun" and have.number > 1 and not launcher.nodes and is_seen:
         message = f"the job has {have.number} nodes, but torchrun is not told so, and takes 1"
         yield _problem(message, f"pass --nnodes {have.number}", have)
-    elif (
-        name == "torchrun" and wanted and wanted.number > 1 and not (command.step or command.is_ci)
-    ):
+    elif name == "torchrun" and wanted and wanted.number > 1 and not on_every_node:
         message = f"torchrun waits for {wanted.number} nodes, but the script runs on the first only"
         yield _problem(message, "start it with srun", wanted, severity="warning")
 

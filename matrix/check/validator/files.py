@@ -191,7 +191,7 @@ class Inputs:
 
 def no_job_in(directory: str) -> Problem:
     message = "found no training job in this directory"
-    hint = "it reads GitLab CI files, shell and sbatch scripts, and trainers' configs"
+    hint = "it reads CI files, shell and sbatch scripts, Kubernetes manifests and trainers' configs"
     return Problem("no-training-job", "error", message, Location(directory), hint=hint)
 
 
@@ -209,7 +209,7 @@ def _is_pipeline(name: str) -> bool:
 
 def _folder(document: Document) -> object:
     """Scripts and configs are compared with their siblings. A CI file is a matrix of its own."""
-    has_siblings = document.format in ("shell", "config")
+    has_siblings = document.format in ("shell", "config", "kubernetes")
     return Path(real_path(document.source)).parent if has_siblings else document
 
 

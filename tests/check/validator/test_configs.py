@@ -143,8 +143,7 @@ def test_accelerate_s_steps_must_not_differ_from_the_trainer_s(launch_with_steps
 @pytest.mark.parametrize(
     ("text", "kind"),
     [
-        ("apiVersion: batch/v1\nkind: Job\n", "a Kubernetes manifest"),
-        ("on: push\njobs: {test: {steps: []}}\n", "a GitHub workflow"),
+        ("channels: [conda-forge]\ndependencies: [python]\n", "a conda environment"),
     ],
 )
 def test_a_format_that_is_not_read_is_named(text, kind):

@@ -275,7 +275,7 @@ def allocation(
         for name in ("nodes", "ranks_per_node"):
             counts.setdefault(name, Value(launcher or place.written, "$(...)", place, known=False))
     sizes = (counts.get(name) for name in Allocation._fields[1:7])
-    return Allocation._make((launcher, *sizes, options, place))
+    return Allocation._make((launcher, *sizes, options, place, is_partial))
 
 
 def _count(value: Value) -> Value:

@@ -62,10 +62,11 @@ def evaluate(
         asked = [launchers.allocation("sbatch", launchers.read_options("sbatch", words)[0], place)]
     shell = Shell(State(given, files.folders, arguments=()), True, files)
     path = os.path.realpath(source.name)
-    return _evaluated(shell, lambda: shell.run_file(files.text_of(source), path, asked))
+    return evaluated(shell, lambda: shell.run_file(files.text_of(source), path, asked))
 
 
-def _evaluated(shell: Shell, run: Callable[[], object]) -> Evaluation:
+def evaluated(shell: Shell, run: Callable[[], object]) -> Evaluation:
+    """Call `run`, which runs code in this shell, and gather what the shell found."""
     try:
         run()
     except RecursionError:
@@ -147,7 +148,7 @@ class CiScripts:
                 if name.endswith(launchers.SCRIPT_SUFFIXES):  # written for a later job to run
                     shell.external([(Piece(name, shell.place),)])
 
-        found = _evaluated(shell, run)
+        found = evaluated(shell, run)
         self._steps.spend(self._files.budget.spent, shell.place)
         return found
 
@@ -208,7 +209,7 @@ def read(source: Source, project: Project) -> Document | None:
     if _GENERATED.search(source.text, 0, 500):
         return _read_generated(source, shell)
     asked = [Allocation(scheduler, place=files.start)] if scheduler else []
-    found = _evaluated(shell, lambda: shell.run_file(files.text_of(source), str(path), asked))
+    found = evaluated(shell, lambda: shell.run_file(files.text_of(source), str(path), asked))
     shared = {
         "definition": source.name,
         "body": Span(source, 0, len(source.text)),
@@ -217,7 +218,7 @@ def read(source: Source, project: Project) -> Document | None:
         "partial": bool(found.unread),
         "computed_from": found.computed_from,
     }
-    launches = [command for command in found.commands if _may_train(command)]
+    launches = [command for command in found.commands if may_train(command)]
     jobs = [
         JobDescription(name=name, place=command.place, commands=[command], **shared)  # type: ignore[arg-type]
         for name, command in zip(_names(source, launches), launches, strict=True)
@@ -244,7 +245,7 @@ def _read_generated(source: Source, shell: Shell) -> Document:
     files, text = shell.files, shell.files.text_of(source)
     exports = _EXPORTS.search(source.text)
     if exports:
-        _evaluated(shell, lambda: shell.run(files.parse(cut(text, *exports.span()))))
+        evaluated(shell, lambda: shell.run(files.parse(cut(text, *exports.span()))))
     options = files.directives(cut(text, 0, exports.start() if exports else 0), "sbatch", [])
     job = JobDescription(
         name=source.name,
@@ -258,7 +259,7 @@ def _read_generated(source: Source, shell: Shell) -> Document:
     return Document(format="shell", sources=[source], jobs=[job])
 
 
-def _may_train(command: Command) -> bool:
+def may_train(command: Command) -> bool:
     is_launched = any(name not in ("sbatch", "qsub", "bsub") for name in command.launchers)
     names = " ".join((*command.flags, *command.variables)).replace("_", " ")
     is_script = command.program.endswith((".py", *launchers.SCRIPT_SUFFIXES))
