@@ -57,7 +57,8 @@ def label(key: str, value: object) -> str:
     joint = "-" if prefix and not (prefix[-1].isalpha() and text[:1].isdigit()) else ""
     if not re.fullmatch(rf"[A-Za-z0-9.-]{{1,{_LONGEST_LABEL}}}", text):
         # The end of a path or a sentence tells the most, and a checksum tells the rest.
-        text = f"{slug(text[-_LONGEST_LABEL // 2 :]).replace('_', '-')}-{_checksum(text)}"
+        end = (text.rpartition(" ")[2] if key == "args" else text)[-_LONGEST_LABEL // 2 :]
+        text = f"{slug(end).replace('_', '-')}-{_checksum(text)}"
     return prefix + joint + text
 
 
