@@ -109,7 +109,10 @@ def validate(
     failing = ("error", "warning") if strict else ("error",)
     if diff:
         emit(
-            "".join(validate_report.diff(change, sys.stdout.isatty()) for change in report.changes)
+            "".join(
+                validate_report.diff(change, report.secrets, sys.stdout.isatty())
+                for change in report.changes
+            )
         )
     elif stdin and filtering:
         emit(next((c.new for c in report.changes if c.old is stdin), stdin).text)

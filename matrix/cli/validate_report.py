@@ -7,6 +7,7 @@ from difflib import unified_diff
 from io import StringIO
 from pathlib import Path
 
+from matrix.check.readers.secrets import Secrets
 from matrix.check.validator.fixing import Change
 from matrix.check.validator.validate import Report
 from matrix.cli.formats import junit_xml
@@ -99,11 +100,16 @@ def junit(report: Report, failing: tuple[str, ...]) -> str:
     return junit_xml("jobmatrix validate", cases, failing)
 
 
-def diff(change: Change, escape: bool) -> str:
+def diff(change: Change, secrets: Secrets, escape: bool) -> str:
     """A unified diff that `patch` takes. `escape` makes it safe for a terminal instead."""
     old, new = (StringIO(each.text, newline="\n").readlines() for each in (change.old, change.new))
+    names = (change.old.name, change.new.name)
+    hunks = list(unified_diff(old, new, *names))
+    # With stars in its context, the diff would no longer apply.
+    if any(line.startswith(" ") and secrets.mask(line) != line for line in hunks):
+        hunks = list(unified_diff(old, new, *names, n=0))
     lines = []
-    for line in unified_diff(old, new, change.old.name, change.new.name):
+    for line in [*hunks[:2], *(line[0] + secrets.mask(line[1:]) for line in hunks[2:])]:
         lines.append(printable(line.rstrip("\r\n")) if escape else line.removesuffix("\n"))
         if not line.endswith("\n"):
             lines.append("\\ No newline at end of file")

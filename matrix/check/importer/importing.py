@@ -25,6 +25,7 @@ from matrix.check.infer.peers import group_by
 from matrix.check.infer.rates import show_rate
 from matrix.check.infer.settings import Options
 from matrix.check.readers.formats import read_document
+from matrix.check.readers.secrets import Secrets
 from matrix.check.rules import FILE_RULES, names_of
 from matrix.check.validator.checking import check_matrix
 from matrix.check.validator.files import File, Inputs, no_job_in
@@ -58,16 +59,16 @@ class ImportResult:
 def import_matrix(file: File, options: Options, workload: str | None = None) -> ImportResult:
     """Raises JobmatrixError when the file has no job from which a spec could be made."""
     with collector_paused():
-        spec, jobs, problems, assumed = _draft(file, options, workload)
+        spec, jobs, problems, assumed, secrets = _draft(file, options, workload)
         origin = f"Imported by jobmatrix from {Path(os.path.realpath(name_of(file))).name}."
         advice = list(_still_to_add(spec, jobs))
-        body = write_spec(spec)
+        body = secrets.hide(write_spec(spec))
         same, differences = _prove(as_comments([origin, *advice]) + body, jobs)
     problems += differences
     if any(problem.severity != "note" for problem in problems):
         origin += " It differs; `jobmatrix import` lists how."  # a new line would shift the errors
     text = as_comments([origin, *advice]) + body
-    return ImportResult(text, len(jobs), same, tuple(problems), assumed)
+    return ImportResult(text, len(jobs), same, tuple(map(secrets.hide_in, problems)), assumed)
 
 
 def _still_to_add(spec: Data, jobs: list[ImportedJob]) -> Iterator[str]:
@@ -85,7 +86,9 @@ def _read(file: File, options: Options) -> Matrix:
     inputs = Inputs([file])
     matrices = inputs.read(options, {})
     if not matrices:
-        raise InputError(*inputs.failures.get(name_of(file), [no_job_in(name_of(file))]))
+        failures = inputs.failures.get(name_of(file), [no_job_in(name_of(file))])
+        secrets = Secrets(each.location.excerpt for each in failures if each.location)
+        raise InputError(*map(secrets.hide_in, failures))
     return max(matrices, key=lambda each: sum(job.has_batch for job in each.jobs))
 
 
@@ -101,10 +104,11 @@ def _spec_trainer(job: InferredJob) -> Trainer:
 
 def _draft(
     file: File, options: Options, workload: str | None
-) -> tuple[Data, list[ImportedJob], list[Problem], tuple[str, ...]]:
+) -> tuple[Data, list[ImportedJob], list[Problem], tuple[str, ...], Secrets]:
     """Nothing that it returns keeps the file's tree alive while the proof builds another."""
     read = _read(file, options)
-    found = check_matrix(read)
+    secrets = Secrets(source.text for each in read.documents for source in each.sources)
+    found = list(map(secrets.hide_in, check_matrix(read)))
     name, written = choose_workload(read, workload)
     by_name: dict[str, ImportedJob] = {}  # the points of a sweep may share a job
     drafts: dict[RunPoint, tuple[Data, Sequence[InferredJob]]] = {}
@@ -145,7 +149,7 @@ def _draft(
         Problem("import-left-out", severity, f"not carried over: {what}", place)
         for what, severity in (notes | unlaunched).items()
     ]
-    return spec, list(by_name.values()), problems, tuple(assumptions([read]))
+    return spec, list(by_name.values()), problems, tuple(assumptions([read])), secrets
 
 
 def _spec_leftovers(spec: Data, jobs: Sequence[ImportedJob]) -> Iterator[str]:

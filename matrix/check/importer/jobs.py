@@ -16,6 +16,7 @@ from matrix.check.infer.rates import LrScaling, find_scaling
 from matrix.check.infer.vocabulary import NODE_TYPE_VARIABLES
 from matrix.check.readers.description import Value
 from matrix.core.layout import LAYOUT_KEYS, Training
+from matrix.text.credentials import is_credential
 from matrix.text.numbers import Rate
 from matrix.text.problem import Location, input_error
 from matrix.text.wording import choose_from, count, quoted, slug, some
@@ -164,6 +165,7 @@ def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
         name: _portable(name, given, kept)
         for name in given
         if name not in solved and name not in _DERIVED and not name.startswith("JOBMATRIX_")
+        if not is_credential(name)
     }
     tags, stated = tuple(tag.text for tag in job.description.tags), frozenset(job.choices)
     return ImportedJob(job.name, job.location, written, intended, stated, job.gpu, variables, tags)
@@ -174,7 +176,7 @@ def _portable(name: str, variables: Mapping[str, Value], kept: Container[str]) -
 
     def fill(found: re.Match[str]) -> str:
         used = found[found.lastindex or 0]
-        if used == name or used in kept or used not in variables:
+        if used == name or used in kept or used not in variables or is_credential(used):
             return found[0]
         text = variables[used].text
         escaped = text.replace("$", "$$")

@@ -29,6 +29,7 @@ from matrix.core.layout import (
 )
 from matrix.core.point import LENGTH_KEYS, Point
 from matrix.core.setup import UNKNOWN_MODEL, Setup, unknown_node
+from matrix.text.credentials import is_credential
 from matrix.text.numbers import Rate
 from matrix.text.problem import Location, Severity
 
@@ -131,7 +132,9 @@ class InferredJob:
 
     @property
     def variables(self) -> dict[str, str]:
-        return {name: value.text for name, value in self.command.variables.items()}
+        """What the job receives, with `$NAME` for the value of a credential."""
+        given = self.command.variables.items()
+        return {name: f"${name}" if is_credential(name) else value.text for name, value in given}
 
     @property
     def point(self) -> Point:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from matrix.check.readers.ignored import is_private
 from matrix.text.limits import MAX_FILE_BYTES, MAX_GLOB_FILES
 from matrix.text.problem import InputError, input_error
 from matrix.text.source import Source, Span, over_limit, read_source, repository_root
@@ -34,11 +35,12 @@ class Project:
         return "\0" not in name and self._real(name).is_relative_to(self.root)
 
     def read(self, name: str, asked_at: Span) -> Source | None:
-        """A file by its path from the root, or None if there is none."""
+        """A file by its path from the root, or None if there is none or git ignores it."""
         self._confine(name, asked_at)
         path = self._real(name)
         if path not in self._read:
-            if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a long name
+            # Path.is_file raises on a long name.
+            if not os.path.isfile(path) or is_private(path, self.root):  # noqa: PTH113
                 return None
             source = self._edited.get(str(path)) or read_source(Path(os.path.relpath(path)))
             self._read[path] = source
@@ -56,6 +58,15 @@ class Project:
                     name = real.relative_to(self.root).as_posix()
                     self._found[path] = self.read(name, Span(self.main, 0, 0))
         return self._found[path]
+
+    def private_text(self, path: Path) -> str | None:
+        """The text of a file that git ignores. Only the names in it may be used, and no value."""
+        with suppress(InputError, ValueError):
+            real = Path(os.path.realpath(path))
+            is_a_file = real.is_relative_to(self.root) and os.path.isfile(real)  # noqa: PTH113
+            if is_a_file and is_private(real, self.root):
+                return read_source(real).text
+        return None
 
     @property
     def sources(self) -> list[Source]:

@@ -11,6 +11,7 @@ from matrix.check.readers.description import JobDescription, Value
 from matrix.check.readers.gitlab.pipeline import Pipeline
 from matrix.check.readers.gitlab.values import Typed, typed
 from matrix.check.rules.topics import variable_topics
+from matrix.text.credentials import is_credential
 from matrix.text.problem import Edit, Problem
 from matrix.text.wording import quoted
 from matrix.text.yaml import Scalar
@@ -50,7 +51,10 @@ def _rewritten(pipeline: Pipeline, matrix: Matrix) -> Iterator[Problem]:
         as_written = f'quote it: "{node.text}"'
         topics = variable_topics(matrix.by_definition.get(job.definition, ()), [name])
         problem = Problem(NAME, "warning", message, node.location, job.name, as_written)
-        if topics:  # of 010, either 8 or 10 may be meant, so there is no edit
+        if is_credential(name):
+            message = f"GitLab rewrites the value of {name}"
+            yield replace(problem, message=message, hint="quote it", edits=_quote(node, node.text))
+        elif topics:  # of 010, either 8 or 10 may be meant, so there is no edit
             yield replace(problem, severity="error", topics=topics)
         elif _is_time_or_version(node.text) or (
             node.text in tested and received.text not in tested

@@ -1,27 +1,22 @@
 """Find and read what `validate` is given: files, or the files of a directory that hold jobs."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matrix.check.infer.matrix import Matrix, find_missing, infer_matrix
 from matrix.check.infer.peers import group_by
 from matrix.check.infer.settings import Options
 from matrix.check.readers.description import Document
 from matrix.check.readers.formats import may_hold_jobs, read_document
+from matrix.check.readers.ignored import ignores_in, is_ignored
 from matrix.check.validator.settings import SettingsFinder
 from matrix.text.problem import InputError, Location, Problem
 from matrix.text.source import Source, read_source, repository_root, unreadable
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
 NOT_TRAINING = "a test, inference or another tool"
 File = str | os.PathLike[str] | Source
-_Ignores = tuple[tuple[Path, "GitIgnoreSpec"], ...]  # each .gitignore, after its folder
 
 
 class Inputs:
@@ -163,10 +158,10 @@ class Inputs:
         real = Path(os.path.realpath(top))
         root, settings = repository_root(real) or real, self._settings.covering(top)
         above = [folder for folder in reversed(real.parents) if folder.is_relative_to(root)]
-        waiting = [(top, real, tuple(each for folder in above for each in _ignores_in(folder)))]
+        waiting = [(top, real, tuple(each for folder in above for each in ignores_in(folder)))]
         while waiting:
             folder, real, ignores = waiting.pop()
-            ignores += _ignores_in(real)
+            ignores += ignores_in(real)
             try:
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             except OSError as error:
@@ -178,7 +173,7 @@ class Inputs:
                 is_wanted = (
                     recurse and not _is_installed(path) if is_folder else may_hold_jobs(path)
                 )
-                if not is_wanted or _is_ignored(real / entry.name, is_folder, ignores):
+                if not is_wanted or is_ignored(real / entry.name, is_folder, ignores):
                     continue
                 if settings.excludes(real / entry.name, is_folder):
                     continue
@@ -228,29 +223,3 @@ def _inner_documents(matrices: Sequence[Matrix]) -> set[Document]:
 def _is_installed(folder: Path) -> bool:
     """Git's own files, and other people's packages."""
     return folder.name in (".git", "node_modules") or os.path.lexists(folder / "pyvenv.cfg")
-
-
-def _ignores_in(folder: Path) -> _Ignores:
-    try:
-        lines = read_source(folder / ".gitignore").lines
-    except InputError:
-        return ()
-    from pathspec import GitIgnoreSpec
-
-    def is_a_pattern(line: str) -> bool:
-        """Git passes over a broken pattern."""
-        try:
-            return bool(GitIgnoreSpec.from_lines([line]).patterns)
-        except (ValueError, re.error):
-            return False
-
-    return ((folder, GitIgnoreSpec.from_lines(filter(is_a_pattern, lines))),)
-
-
-def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
-    """The nearest .gitignore that speaks of the path has the say."""
-    for folder, patterns in reversed(ignores):
-        verdict = patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
-        if verdict is not None:
-            return verdict
-    return False

@@ -18,6 +18,7 @@ from matrix.check.infer.matrix import Matrix, assumptions
 from matrix.check.infer.peers import group_by
 from matrix.check.infer.settings import Options
 from matrix.check.infer.setup import as_solved
+from matrix.check.readers.secrets import Secrets
 from matrix.check.rules import NAMES
 from matrix.check.rules.topics import BATCH
 from matrix.check.validator.checking import check_matrix
@@ -56,11 +57,17 @@ class Report:
     # are any, also the "configs" that were not found, and "files" and "parts" that were not read.
     unchecked: Mapping[str, int] = field(default_factory=dict)
     passed_over: Mapping[str, int] = field(default_factory=dict)  # files with no job, by their kind
+    secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
 
     def to_json(self) -> dict[str, object]:
-        files = zip_longest(self.jobs, self.files)
+        jobs = [
+            job.to_json()
+            | {"variables": {name: self.secrets.hide(text) for name, text in job.variables.items()}}
+            | {"file": file}
+            for job, file in zip_longest(self.jobs, self.files)
+        ]
         return {
-            "jobs": [job.to_json() | {"file": file} for job, file in files],
+            "jobs": jobs,
             "problems": [problem.to_json() for problem in self.problems],
             "assumptions": list(self.assumptions),
             "unchecked": dict(self.unchecked),
@@ -100,12 +107,24 @@ def validate(
     with collector_paused():
         found = check({})
         if not fix:
-            return found.report
+            return _without_secrets(found.report, found.sources)
         repairs = repair(found, check, unsafe_fixes)
     fixed, changes = tuple(repairs.fixed), tuple(repairs.changes.values())
     wanted = (p for p in repairs.after.repairable if unsafe_fixes or is_proven(p))
     report = replace(repairs.after.report, fixed=fixed, changes=changes, withheld=tuple(wanted))
-    return replace(report, fixable=0, unproven=() if unsafe_fixes else report.unproven)
+    report = replace(report, fixable=0, unproven=() if unsafe_fixes else report.unproven)
+    return _without_secrets(report, found.sources)
+
+
+def _without_secrets(report: Report, sources: Mapping[str, Source]) -> Report:
+    # Of a file that could not be read, only the line in its message is at hand.
+    lines = [problem.location.excerpt for problem in report.unreadable if problem.location]
+    secrets = Secrets([*(source.text for source in sources.values()), *lines])
+    problems = {
+        name: tuple(map(secrets.hide_in, getattr(report, name)))
+        for name in ("problems", "unreadable", "fixed", "unproven", "withheld")
+    }
+    return replace(report, **problems, secrets=secrets)  # type: ignore[arg-type]
 
 
 def resolve_options(

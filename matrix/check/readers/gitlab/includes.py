@@ -124,7 +124,7 @@ class Includer:
             # Rules may leave the include out, as `exists` does for a file that is absent.
             optional = isinstance(item, Table) and "rules" in item.entries
             gaps = self._remarks.unread if optional else self._remarks.unresolved
-            hint = "paths start from the root of the repository"
+            hint = "paths start from the root of the repository, and git must not ignore the file"
             gaps.append(Gap(f"the included file {quoted(name)} does not exist", node, hint))
         own = os.path.realpath(node.source.name) if "*" in name else None
         return [file for file in files if file and os.path.realpath(file.name) != own]

@@ -331,7 +331,12 @@ class Builtins(Interpreter):
     def _source(self, words: list[Text]) -> Status:
         path, code = self.files.script(words[0], self.state)
         if code is None:
-            if not _TOOL_SCRIPT.search(shown(words[0])):
+            if (private := self.files.private_variables(words[0], self.state)) is not None:
+                for name, is_exported in private.items():
+                    self.assign(
+                        name, (Piece(f"${name}", self.place, UNSET),), self.place, is_exported
+                    )
+            elif not _TOOL_SCRIPT.search(shown(words[0])):
                 self._lose_sight(f"{quoted(shown(words[0]))} is not in the project, or not known")
             return True
         outer = self.state.arguments

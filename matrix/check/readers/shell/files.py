@@ -22,6 +22,9 @@ from matrix.text.wording import quoted
 _NOT_CODE = re.compile(r"\r(?=\n)|(?<=[= ])<[A-Za-z][^<>\n]{0,200}[^\s<>]>(?![&>])")
 _DIRECTIVES = {"sbatch": "#SBATCH", "qsub": "#PBS", "bsub": "#BSUB"}
 _FIRST_COMMAND = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
+_ASSIGNED = re.compile(r"(?m)(?:^|[;&|]|\b(?:export|then|else))[ \t]*([A-Za-z_]\w*)\+?=")
+_EXPORT = re.compile(r"\bexport[ \t]+([\w \t]+)")
+_RUNS_OTHER_CODE = re.compile(r"(?m)(?:^|[;&|]|\bthen)[ \t]*(?:source|\.|eval|declare)[ \t]|\(\)")
 _SIZE_OPTION = re.compile(r"-N|--nodes|--ntasks|--gres|--gpus")
 
 
@@ -85,6 +88,18 @@ class Files:
         if source is None or re.match(r"#!(?!.*sh\b)", source.text):
             return "", None
         return os.path.realpath(source.name), self.text_of(source)
+
+    def private_variables(self, name: Text, state: State) -> dict[str, bool] | None:
+        """The variables that a git-ignored script sets, and whether it exports each.
+
+        None for another file, and for one that may set variables which it does not name.
+        """
+        paths = (Path(folder, known(name) or "") for folder in state.folders)
+        texts = (text for text in map(self._project.private_text, paths) if text is not None)
+        if (text := next(texts, None)) is None or _RUNS_OTHER_CODE.search(text):
+            return None
+        exported = " ".join(_EXPORT.findall(text)).split()
+        return {each: each in exported for each in _ASSIGNED.findall(text)}
 
     def directives(self, code: Text, scheduler: str, unread: list[Gap]) -> dict[str, Value]:
         """The scheduler reads them down to the first command, and expands nothing in them."""
