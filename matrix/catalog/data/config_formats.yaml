@@ -1,13 +1,25 @@
-# The config files that `validate` reads. A file is of the first format whose `signs` it shows: one
-# key of each list. `keys` gives the dotted keys that may hold each quantity, the first winning, and
-# `defaults` what the trainer assumes without them. `under` lists prefixes below which all the keys
-# may stand. `trainer` names the entry of trainers.yaml that reads the same quantities.
+# The formats of settings that `validate` reads. Settings are of the first format that fits them.
+#
+#   signs      lists of keys; the settings must have one key of each list. `*.json` is any JSON file
+#   keys       for each quantity, the dotted keys that may hold it; the first that is given wins
+#   defaults   what the trainer assumes for a quantity that is left out
+#   elsewhere  quantities that, when left out, come from a file that is not read
+#   under      prefixes below which all the keys may stand
+#   trainer    the entry of trainers.yaml that reads the same quantities
+#   program    if given, the settings are not in a file: they are the flags and the variables of a
+#              command whose program matches this pattern
+#   micro_batch_is_a_ceiling  the trainer takes a smaller micro batch where the batch needs one
+#
+# Beside the quantities of a job, `keys` may name `decay_style`, `decay_start` and `decay_length`;
+# `samples_per_prompt`, which multiplies the global batch; and `dynamic_batch`, a switch that makes
+# the trainer ignore the micro batch.
 
 torchtitan:
   trainer: torchtitan
+  under: [modules.pre_trainer.overrides] # in Primus
   signs:
     - [training.local_batch_size, training.batch_size, training.seq_len, training.global_batch_size]
-    - [job, parallelism, model.flavor, optimizer.lr]
+    - [job, parallelism, model.flavor, optimizer.lr, modules.pre_trainer.framework]
   keys:
     micro_batch: [training.local_batch_size, training.batch_size]
     global_batch: [training.global_batch_size]
@@ -93,8 +105,72 @@ gpt-neox:
     cp: [context_parallel_size]
     heads: [num_attention_heads]
     kv_heads: [num_kv_heads]
-  defaults: {tp: 1, pp: 1, cp: 1, ep: 1}
+  defaults: {gradient_steps: 1, tp: 1, pp: 1, cp: 1, ep: 1}
   source: EleutherAI/gpt-neox, configs/neox_arguments.md
+
+llm-foundry:
+  under: [parameters]
+  signs: [[global_train_batch_size], [train_loader]]
+  keys:
+    micro_batch: [device_train_microbatch_size]
+    global_batch: [global_train_batch_size]
+    lr: [optimizer.lr]
+    seq_len: [max_seq_len]
+    tp: [tp_config.tensor_parallel_degree]
+  micro_batch_is_a_ceiling: true
+  source: mosaicml/llm-foundry, llmfoundry/utils/config_utils.py
+
+litgpt:
+  signs: [[train.micro_batch_size], [train.global_batch_size], [devices, num_nodes, out_dir]]
+  keys:
+    nodes: [num_nodes]
+    gpus_per_node: [devices]
+    micro_batch: [train.micro_batch_size]
+    global_batch: [train.global_batch_size]
+    lr: [optimizer.init_args.lr, train.learning_rate]
+    seq_len: [train.max_seq_length]
+    steps: [train.max_steps]
+    warmup_steps: [train.lr_warmup_steps]
+  defaults: {nodes: 1}
+  source: Lightning-AI/litgpt, litgpt/args.py
+
+torchtune:
+  signs: [[model._component_], [batch_size], [optimizer, gradient_accumulation_steps]]
+  keys:
+    micro_batch: [batch_size]
+    gradient_steps: [gradient_accumulation_steps]
+    lr: [optimizer.lr]
+    seq_len: [tokenizer.max_seq_len]
+    warmup_steps: [lr_scheduler.num_warmup_steps]
+    tp: [tensor_parallel_dim]
+    cp: [context_parallel_dim]
+    dp_shard: [data_parallel_shard_dim]
+    dp_replicate: [data_parallel_replicate_dim]
+  defaults: {gradient_steps: 1}
+  source: pytorch/torchtune, recipes/full_finetune_distributed.py
+
+primus:
+  under: [modules.pre_trainer.overrides, modules.post_trainer.overrides]
+  signs:
+    - [modules.pre_trainer.framework, modules.post_trainer.framework]
+    - [micro_batch_size, global_batch_size]
+  keys:
+    micro_batch: [micro_batch_size]
+    global_batch: [global_batch_size]
+    lr: [lr, finetune_lr]
+    seq_len: [seq_length]
+    steps: [train_iters]
+    warmup_steps: [lr_warmup_iters]
+    decay_steps: [lr_decay_iters]
+    decay_style: [lr_decay_style]
+    tp: [tensor_model_parallel_size]
+    pp: [pipeline_model_parallel_size]
+    cp: [context_parallel_size]
+    ep: [expert_model_parallel_size]
+    etp: [expert_tensor_parallel_size]
+    vpp: [num_virtual_stages_per_pipeline_rank, virtual_pipeline_model_parallel_size]
+  elsewhere: [ep] # the model's own file may set it
+  source: AMD-AGI/Primus, examples/megatron/configs
 
 olmo:
   signs: [[global_train_batch_size, device_train_microbatch_size]]
@@ -154,7 +230,9 @@ accelerate:
 
 deepspeed:
   trainer: deepspeed
-  signs: [[train_batch_size, train_micro_batch_size_per_gpu, gradient_accumulation_steps, zero_optimization]]
+  signs:
+    - [train_batch_size, train_micro_batch_size_per_gpu, gradient_accumulation_steps, zero_optimization]
+    - ["*.json", train_micro_batch_size_per_gpu, zero_optimization, steps_per_print, optimizer.params]
   keys:
     global_batch: [train_batch_size]
     micro_batch: [train_micro_batch_size_per_gpu]
@@ -164,3 +242,66 @@ deepspeed:
     pp: [pipeline.stages]
     cp: [sequence_parallel_size]
   source: deepspeedai/DeepSpeed, deepspeed/runtime/config.py
+
+# It starts torchrun itself, and only if NPROC_PER_NODE or NNODES is set. Without a number of
+# gradient steps it picks one.
+ms-swift:
+  program: ^swift (sft|pt|rlhf)$
+  keys:
+    nodes: [NNODES]
+    gpus_per_node: [NPROC_PER_NODE]
+    micro_batch: [per_device_train_batch_size]
+    gradient_steps: [gradient_accumulation_steps]
+    lr: [learning_rate]
+    seq_len: [max_length]
+    steps: [max_steps]
+    cp: [sequence_parallel_size]
+  defaults: {nodes: 1, gpus_per_node: 1}
+  source: modelscope/ms-swift, swift/cli/main.py and swift/trainers/arguments.py
+
+megatron-swift:
+  program: ^megatron (sft|pt|rlhf)$
+  keys:
+    nodes: [NNODES]
+    gpus_per_node: [NPROC_PER_NODE]
+    micro_batch: [micro_batch_size]
+    global_batch: [global_batch_size]
+    lr: [lr]
+    seq_len: [max_length]
+    steps: [train_iters]
+  defaults: {nodes: 1}
+  source: modelscope/ms-swift, swift/megatron/arguments
+
+# `data.train_batch_size` counts the prompts of one rollout, which feeds several optimizer steps.
+verl:
+  program: ""
+  signs:
+    - [actor_rollout_ref.model.path, actor_rollout_ref.actor.optim.lr, actor_rollout_ref.actor.ppo_mini_batch_size]
+  keys:
+    nodes: [trainer.nnodes]
+    gpus_per_node: [trainer.n_gpus_per_node]
+    micro_batch: [actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu]
+    global_batch: [actor_rollout_ref.actor.ppo_mini_batch_size]
+    samples_per_prompt: [actor_rollout_ref.rollout.n]
+    dynamic_batch: [actor_rollout_ref.actor.use_dynamic_bsz]
+    lr: [actor_rollout_ref.actor.optim.lr]
+    tp: [actor_rollout_ref.actor.megatron.tensor_model_parallel_size]
+    pp: [actor_rollout_ref.actor.megatron.pipeline_model_parallel_size]
+    cp:
+      - actor_rollout_ref.actor.megatron.context_parallel_size
+      - actor_rollout_ref.actor.ulysses_sequence_parallel_size
+      - actor_rollout_ref.actor.fsdp_config.ulysses_sequence_parallel_size
+    ep: [actor_rollout_ref.actor.megatron.expert_model_parallel_size]
+    etp: [actor_rollout_ref.actor.megatron.expert_tensor_parallel_size]
+  source: volcengine/verl, verl/workers/fsdp_workers.py
+
+# MINIBS is one replica's samples in an optimizer step.
+mlperf-nemo:
+  program: ""
+  signs: [[MINIBS], [DGXNNODES]]
+  keys:
+    per_gpu_batch: [MINIBS]
+    micro_batch: [MBS, MICRO_BATCH_SIZE]
+    lr: [LR]
+    steps: [MAX_STEPS]
+  source: mlcommons/training_results_v4.1, the NeMo configs of NVIDIA's gpt3 and llama2_70b_lora

@@ -63,6 +63,16 @@ def _is_incidental(job: InferredJob, name: str) -> bool:
     return bool(_OUTPUT.search(name) or (value and "$((" in value.place.written))
 
 
+def _holds_the_command(job: InferredJob, name: str, value: Value) -> bool:
+    """Whether a variable only carries flags to the trainer, which are compared one by one."""
+    command = job.command
+    if command.is_ci or name not in command.variables:
+        return False
+    words = [word.partition("=")[0] for word in value.text.split()]
+    flags = [word for word in words if word.startswith("--")]
+    return command.program in words or (bool(flags) and all(f in command.flags for f in flags))
+
+
 def _rest_of(job: InferredJob) -> _Rest:
     command, description = job.command, job.description
     read = [value for quantity, value in job.settings.items() if quantity in _ACCOUNTED]
@@ -74,6 +84,7 @@ def _rest_of(job: InferredJob) -> _Rest:
         for name, value in _values(job)
         if not any(value.place is each.place or value.name == each.name for each in read)
         and not (name in _FROM_THE_NODE or name.startswith("JOBMATRIX_"))
+        and not _holds_the_command(job, name, value)
     }
     node = fold(job.node_type) or "\0"
     others = {

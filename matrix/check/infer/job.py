@@ -15,7 +15,7 @@ from matrix.catalog.trainers import Trainer, find_trainer
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.names import NodeLabel, ParsedName
 from matrix.check.infer.vocabulary import CONFIG_FILES
-from matrix.check.readers.description import Document, JobDescription, Value
+from matrix.check.readers.description import SIDE_CONFIGS, Document, JobDescription, Value
 from matrix.core.batch import FACTORS, Factoring, Split, effective_rate, factorise
 from matrix.core.constraints import default_training
 from matrix.core.job import Job
@@ -206,22 +206,42 @@ class InferredJob:
 
     @cached_property
     def _has_one_step(self) -> bool:
-        """A trainer derives the factors that are left out; from one alone, with one step."""
+        """Whether the job is sure to take one gradient step, although it does not say so."""
         written, takes = FACTORS.keys() & self.settings, _batch_quantities(self.trainer)
+        command = self.command
         if not self.trainer.accumulates:
             return True
+        if not self.is_seen_whole:
+            return False
         if takes >= {"global_batch", "micro_batch", "gradient_steps"}:
-            return written in ({"global_batch"}, {"micro_batch"}) and self.is_seen_whole
-        # The global batch may be left out of a command, but a variable may just be missing.
-        is_left_out = bool(self.command.is_direct or self.command.configs) and self.is_seen_whole
-        return is_left_out and "global_batch" in takes and written == {"micro_batch"}
+            # DeepSpeed fills in what is left out. An unknown program may have steps of its own.
+            fills_in = self.trainer.config_flag or (self.trainer_is_known and not command.configs)
+            return bool(fills_in) and written in ({"global_batch"}, {"micro_batch"})
+        # A command may leave the global batch out, but a variable may just be missing.
+        is_left_out = command.is_direct or command.configs
+        is_sure = self.trainer_is_known or not self.settings.keys().isdisjoint(
+            (*AXIS_NAMES, "layers")
+        )
+        return (
+            bool(is_left_out and is_sure) and "global_batch" in takes and written == {"micro_batch"}
+        )
+
+    @property
+    def has_unread_config(self) -> bool:
+        """Whether its command names a config of the trainer's own that was not read."""
+        command = self.command
+        if command.is_ci or any(each.format not in SIDE_CONFIGS for each in command.configs):
+            return False
+        arguments = command.main.arguments if command.main else ()
+        is_an_argument = any(path in arguments for path in self.missing_configs)
+        return is_an_argument or (not command.configs and command.first(CONFIG_FILES) is not None)
 
     @property
     def is_seen_whole(self) -> bool:
         """False if its script or config may give settings where they cannot be seen."""
         command = self.command
-        has_unread_config = not command.configs and command.first(CONFIG_FILES)
-        return command.is_ci or not (has_unread_config or (command.main and command.main.partial))
+        is_partial = command.main is not None and command.main.partial
+        return command.is_ci or not (self.has_unread_config or is_partial)
 
     @cached_property
     def split(self) -> Split | None:

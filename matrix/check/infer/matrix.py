@@ -9,6 +9,7 @@ from pathlib import Path
 
 from matrix.catalog.trainers import Trainer, all_trainers
 from matrix.check.infer.expected import expect_from_peers, expect_from_spec
+from matrix.check.infer.guesses import mistaken_for_nanogpt, without_unfounded_meanings
 from matrix.check.infer.invocation import CommandFinder, Invocation
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.names import NameReader
@@ -16,7 +17,7 @@ from matrix.check.infer.peers import add_labels, find_workloads, group_by, place
 from matrix.check.infer.programs import is_not_training
 from matrix.check.infer.settings import JobReader, Options
 from matrix.check.infer.setup import PartialSetup, partial_setup
-from matrix.check.infer.trainers import match_trainers, mistaken_for_nanogpt, names_its_trainer
+from matrix.check.infer.trainers import match_trainers, names_its_trainer
 from matrix.check.readers.description import Document
 from matrix.core.batch import FACTORS, RATES
 from matrix.core.job import Job
@@ -169,9 +170,10 @@ def _read_jobs(
         ]
 
     jobs = read_all()
-    if better := mistaken_for_nanogpt(jobs):
-        trainers |= {job.command: (trainer,) for job, trainer in better.items()}
-        jobs = read_all()
+    for correct in (mistaken_for_nanogpt, without_unfounded_meanings):
+        if better := correct(jobs):
+            trainers |= {job.command: (trainer,) for job, trainer in better.items()}
+            jobs = read_all()
     guesses: Counter[tuple[str, str]] = Counter()
     tally = Counter(
         trainers[job.command] for job in jobs if job.has_batch and not job.trainer_is_known

@@ -195,7 +195,7 @@ class NameReader:
             name = parse_name(parts[1])._replace(words=tuple(_WORD.findall(parts[0].lower())))
         else:
             node_types, rest = self._split(short_name(command))
-            name = parse_name(rest)
+            name = parse_name(rest) if command.is_ci else _parse_file_name(rest, command)
             if node_types:
                 labels.append(NodeLabel(node_types, "the name", job.place))
         node_types, comment = self._comment(job.comment)
@@ -257,6 +257,25 @@ class NameReader:
                 names.append(longest[0])
                 rest, kept_to = f"{rest}{text[kept_to : first.start()]}/", longest[1]
         return tuple(names), rest + text[kept_to:]
+
+
+def _parse_file_name(text: str, command: Invocation) -> ParsedName:
+    """A file's name is looser than a CI job's: the `N8` of `config_ESC_N8` is a server's model.
+
+    Slurm's `--job-name` may add a batch or a learning rate. It is often stale, so it is loose too.
+    """
+    name = parse_name(text)
+    is_bare_n = re.search(r"(?i)\dn", text) is None  # `4n8g` is plain enough
+    numbers = [
+        number._replace(is_plain=False) if number.prefix == "n" and is_bare_n else number
+        for number in name.numbers
+    ]
+    options = command.scheduler.flags if command.scheduler else {}
+    if job_name := options.get("--job-name") or options.get("-J"):
+        lacking = {"gbs", "lr"}.difference(number.prefix for number in numbers)
+        more = parse_name(job_name.text[:_LONGEST_NAME]).numbers
+        numbers += [each._replace(is_plain=False) for each in more if each.prefix in lacking]
+    return name._replace(numbers=tuple(numbers))
 
 
 def short_name(command: Invocation) -> str:

@@ -87,6 +87,8 @@ class JobReader:
     def read(self, command: Invocation, trainer: Trainer, is_known: bool) -> InferredJob:
         name, comment, node_labels = self._names.read(command)
         settings, conflicts = _find_settings(command, trainer)
+        if trainer.name == "generic" and not (is_known or command.is_ci):
+            _doubt_fractions(settings)
         counts, rate, invalid = _parse_settings(settings)
         given = self._options.node
         node_type = given.name if given else most_named(node_labels)
@@ -114,32 +116,37 @@ class JobReader:
         _add_defaults(job)
         _add_stated_size(job)
         self._add_unstated_size(job)
+        _lower_micro_batch(job)
         if command.is_ci and settings.keys().isdisjoint(RATES) and not command.config:
-            self.assumed["a rate that is set elsewhere", "writing it in the job"] += job.has_batch
+            self.assumed["a learning rate that is set elsewhere", "writing it in the job"] += (
+                job.has_batch
+            )
         return job
 
     def _add_unstated_size(self, job: InferredJob) -> None:
-        """From the user, the node type or the name. A stated total beats an assumed node count."""
-        counts, options, command = job.counts, self._options, job.command
-        has_nodes = "nodes" in job.settings or "nodes" in counts
-        total = counts.get("gpus") or options.gpus
+        """Fill in the nodes and GPUs that the file leaves open, from the options or the name."""
+        counts, command = job.counts, job.command
+        if not (command.is_ci or "nodes" in job.settings or "gpus" in counts) and _runs_on_one_node(
+            command
+        ):
+            counts.setdefault("nodes", 1)
+        named_nodes = job.parsed_name.says("nodes") if command.is_ci else None
+        total = counts.get("gpus") or (None if job.stated_dp else self._options.gpus)
         if "gpus_per_node" not in counts and not _is_written(job, "gpus_per_node"):
             counts |= self._unstated_gpus(job, total)
-        if has_nodes:
+        if "nodes" in counts or _is_written(job, "nodes"):
             return
-        if total:
-            size = counts.get("gpus_per_node")
+        size = counts.get("gpus_per_node")
+        if total and not (named_nodes and "gpus" not in counts):
             if size and total % size == 0:
-                counts |= {"nodes": total // size}
-            elif (size and total < size) or "gpus" not in counts:
-                counts |= {"nodes": 1, "gpus_per_node": total}
-            counts["gpus"] = total
-        elif command.is_ci:
-            named = job.parsed_name.says("nodes")
-            counts["nodes"] = named or 1
-            self.assumed["the node count in the name" if named else "1 node", "NNODES"] += 1
-        elif _runs_on_one_node(command):
-            counts["nodes"] = 1
+                counts |= {"nodes": total // size, "gpus": total}
+            elif "gpus" in counts or not _is_written(job, "gpus_per_node"):
+                counts["gpus"] = total
+                if (size and total < size) or not (size or "gpus" in job.settings):
+                    counts |= {"nodes": 1, "gpus_per_node": total}
+        elif command.is_ci and "nodes" not in job.settings:
+            counts["nodes"] = named_nodes or 1
+            self.assumed["the node count in the name" if named_nodes else "1 node", "NNODES"] += 1
 
     def _unstated_gpus(self, job: InferredJob, total: int | None) -> dict[str, int]:
         options, node, nodes = self._options, job.node, job.nodes
@@ -154,6 +161,15 @@ class JobReader:
             self.assumed[f"{in_name} GPUs per node, as in the name", "--gpus-per-node"] += 1
             return {"gpus_per_node": int(in_name)}
         return {"gpus_per_node": total // nodes} if total and nodes and total % nodes == 0 else {}
+
+
+def _lower_micro_batch(job: InferredJob) -> None:
+    """Where the micro batch is only a ceiling, one that does not divide the batch is not used."""
+    if not any(config.micro_batch_is_a_ceiling for config in job.command.configs):
+        return
+    batch, micro_batch = job.counts.get("global_batch"), job.counts.get("micro_batch")
+    if batch and micro_batch and job.dp and batch % (micro_batch * job.dp):
+        del job.counts["micro_batch"]
 
 
 def _is_written(job: InferredJob, quantity: str) -> bool:
@@ -172,7 +188,8 @@ def _add_stated_size(job: InferredJob) -> None:
         nodes = None if command.first(("WORLD_SIZE",)) else job.parsed_name.says("nodes") or 1
     else:
         nodes = job.nodes or (1 if _runs_on_one_node(command) else None)
-    if "gpus_per_node" not in job.settings and (each := stated_gpus_per_node(command, job.nodes)):
+    is_open = "gpus_per_node" not in job.settings and "gpus_per_node" not in counts
+    if is_open and (each := stated_gpus_per_node(command, job.nodes)):
         job.settings["gpus_per_node"] = each.value
         if each.number <= (granted_gpus(command, job.nodes) or each).number:
             counts["gpus_per_node"] = each.number  # otherwise nothing says which is meant
@@ -265,6 +282,13 @@ def _node_counts(command: Invocation, written: list[Value]) -> list[Value]:
     return [value, *command.node_counts]
 
 
+def _doubt_fractions(settings: dict[str, Value]) -> None:
+    """An unknown program may take a fraction of a sample for each device, as MaxText does."""
+    for quantity in settings.keys() & FACTORS.keys():
+        if "." in settings[quantity].text:
+            settings[quantity] = settings[quantity]._replace(known=False)
+
+
 def _parse_settings(
     settings: dict[str, Value],
 ) -> tuple[dict[str, int], Rate | None, dict[str, str]]:
@@ -287,25 +311,19 @@ def _add_defaults(job: InferredJob) -> None:
     defaults = {s.holds: s.default for s in trainer.settings if s.default}
     for config in command.configs:
         defaults |= config.defaults
-    if "DGXNNODES" in command.variables and not command.is_ci:  # MLPerf's run scripts
-        defaults["gradient_steps"] = 1
     if command.configs and "micro_batch" in job.settings and job.settings.keys() & _WHOLE_BATCHES:
         defaults.pop("gradient_steps", None)
     # What a launcher alone starts may have any layout, and so may a config that was not read.
-    has_unread_config = not (command.is_ci or command.configs) and command.first(names.CONFIG_FILES)
-    if not (job.has_batch or job.settings.keys() & AXIS_NAMES) or has_unread_config:
+    if not (job.has_batch or job.settings.keys() & AXIS_NAMES) or job.has_unread_config:
         return
     for axis in AXIS_NAMES:
         is_named = axis in trainer.parallelism and command.is_ci and not command.is_generated
         defaults[axis] = (is_named and job.parsed_name.says(axis)) or 1
-    # BATCH_SIZE alone is too common a name to pin one trainer's default of 40 steps on it.
-    has_flags = any(s.flag in command.flags for s in trainer.settings if s.holds in FACTORS)
     for quantity, default in defaults.items():
+        # nanoGPT's 40 gradient steps, say, are no more than a guess if the trainer is one.
         is_a_guess = default > 1 and quantity in FACTORS and not job.trainer_is_known
-        if quantity not in job.settings and (has_flags or not is_a_guess):
+        if quantity not in job.settings and not is_a_guess:
             counts[quantity] = default
-            if is_a_guess:
-                job.guess = f"{default} is the default of {trainer.name}, which is a guess"
     stage, layers = counts.get("layers_per_stage"), counts.get("layers")
     if stage and "vpp" not in job.settings:
         rank_layers, rest = divmod(layers or 0, counts.get("pp", 1))

@@ -10,18 +10,16 @@ from typing import NamedTuple
 from matrix.catalog.lookup import canonical_name, fold
 from matrix.catalog.trainers import Setting, Trainer, find_trainer
 from matrix.check.infer.invocation import TRAINS, Invocation
-from matrix.check.infer.job import InferredJob
 from matrix.check.infer.names import short_name
-from matrix.check.infer.peers import group_by, majority
 from matrix.check.infer.vocabulary import (
     BATCH_VARIABLES,
     COMMON,
     NODE_VARIABLES,
-    SIDE_CONFIGS,
     TRAINER_VARIABLE,
     plain_name,
     variables_of,
 )
+from matrix.check.readers.description import SIDE_CONFIGS
 from matrix.core.batch import FACTORS, RATES
 from matrix.core.layout import AXIS_NAMES
 
@@ -29,10 +27,9 @@ _CHORE = re.compile(
     r"(?<![a-z])(lint|(py|unit)?tests?|deploy|docs|pages|build|release|publish|eval(uate)?"
     r"|infer(ence)?|export|report|upload|notify|clean(up)?|(pre)?process|download)(?![a-z])"
 )
-_ACCUMULATES = re.compile(r"accum|(?<![a-z])(acc|ga|gas|update.freq)(?![a-z])", re.IGNORECASE)
 _FULL_BATCH = ("global_batch", "micro_batch", "gradient_steps")
 _BY_COMMON_NAMES = "a script whose flags have the names that many use"
-_ALL_STEPS = "total_gradient_steps"
+ALL_STEPS = "total_gradient_steps"
 
 
 class _Match(NamedTuple):
@@ -97,11 +94,15 @@ def _configured_trainer(command: Invocation) -> Trainer | None:
 @cache
 def _named(name: str) -> Trainer:
     """A trainer outside the catalog, of which only the arithmetic is known."""
-    generic = find_trainer("generic")
     settings = tuple(Setting(key, "") for key in (*_FULL_BATCH, "lr", "etp"))
-    return replace(
-        generic, name=name, settings=settings, parallelism=AXIS_NAMES, uneven_stages=True
-    )
+    return replace(any_script(), name=name, settings=settings, uneven_stages=True)
+
+
+@cache
+def any_script() -> Trainer:
+    """The generic trainer, with the default for the experts' tp that fits the most layouts."""
+    generic = find_trainer("generic")
+    return replace(generic, training=replace(generic.training, etp=1))
 
 
 def _plausible(
@@ -128,9 +129,9 @@ def _is_ruled_out(command: Invocation, trainer: Trainer) -> bool:
     is_vague = not command.is_ci and batches and all(name in BATCH_VARIABLES for name in batches)
     if not (is_vague or any(COMMON.get(plain_name(flag or "")) == "batch" for flag in flags)):
         return False
-    if fold(trainer.name.removeprefix("nvidia-").partition("-")[0]) in _opening_text(command):
+    if fold(trainer.name.removeprefix("nvidia-").partition("-")[0]) in opening_text(command):
         return False
-    if trainer.setting(_ALL_STEPS) and flags:  # nanoGPT takes only `--name=value`
+    if trainer.setting(ALL_STEPS) and flags:  # nanoGPT takes only `--name=value`
         return any(v.key is None and not v.joined for f in flags if (v := command.flags[f or ""]))
     return not command.is_ci
 
@@ -143,7 +144,7 @@ def _is_in_shape(command: Invocation, batch: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _generic_with_flags(flags: tuple[tuple[str, str], ...]) -> Trainer:
-    generic, own = find_trainer("generic"), dict(flags)
+    generic, own = any_script(), dict(flags)
 
     def renamed(setting: Setting, name: str) -> Setting:
         is_a_variable = name in BATCH_VARIABLES
@@ -260,83 +261,14 @@ def _tie_break(
     too_many_nodes = trainer.max_nodes == 1 and nodes is not None and nodes.text != "1"
     return (
         trainer is preferred,
-        fold(trainer.name) in re.findall(r"[a-z0-9]+", _opening_text(command)),
+        fold(trainer.name) in re.findall(r"[a-z0-9]+", opening_text(command)),
         votes,
         misspelt - match.lacking,
         not too_many_nodes,
     )
 
 
-def _opening_text(command: Invocation) -> str:
+def opening_text(command: Invocation) -> str:
     """The job's name and the start of its script, where a trainer may be named."""
     lines = (line[:2000] for line in command.job.script[:20])
     return " ".join((command.job.name, command.program, *lines)).lower()
-
-
-def mistaken_for_nanogpt(jobs: Sequence[InferredJob]) -> dict[InferredJob, Trainer]:
-    """The jobs that only share nanoGPT's common names, each with a trainer that fits better.
-
-    nanoGPT counts the steps of all GPUs together. Where steps per GPU keep the batch constant
-    across sizes, or only the common names point to nanoGPT, the script is taken for another.
-    """
-    guessed = [job for job in jobs if not job.trainer_is_known and job.trainer.setting(_ALL_STEPS)]
-    better: dict[InferredJob, Trainer] = {}
-    for group in group_by(guessed, lambda job: job.trainer).values():
-        if any(map(_runs_nanogpt, group)):
-            continue
-        both = {"micro_batch", _ALL_STEPS}
-        stepped = [j for j in group if j.dp and j.settings.keys() & j.counts.keys() >= both]
-        phases = group_by(stepped, lambda job: (job.parsed_name.words, job.phase)).values()
-        per_gpu = any(map(_steps_are_per_gpu, phases))
-        too_few = bool(stepped) and all(job.counts[_ALL_STEPS] < (job.dp or 0) for job in stepped)
-        generic = _generic_with_names_of(group)
-        no_steps = not any(_may_accumulate(job, generic) for job in group)
-        if per_gpu or ((too_few or no_steps) and not any(map(_hints_at_nanogpt, group))):
-            better |= dict.fromkeys(group, generic)
-    return better
-
-
-def _runs_nanogpt(job: InferredJob) -> bool:
-    """It names the trainer, or calls its program with a flag written its way."""
-    batch = job.settings.get("micro_batch")
-    joined = batch is not None and batch.name == "--batch_size" and batch.joined
-    named = job.trainer.name in _opening_text(job.command)
-    return named or (joined and job.command.program.rpartition("/")[2] == "train.py")
-
-
-def _hints_at_nanogpt(job: InferredJob) -> bool:
-    """It has the trainer's name for the length, or writes out its default steps."""
-    steps, setting = job.settings.get(_ALL_STEPS), job.trainer.setting(_ALL_STEPS)
-    return "seq_len" in job.settings or bool(
-        steps and setting and steps.text == str(setting.default)
-    )
-
-
-def _may_accumulate(job: InferredJob, generic: Trainer) -> bool:
-    """Whether it has steps that a generic script would not account for, under any name."""
-    setting = generic.setting("gradient_steps")
-    known = variables_of(setting) if setting else ()
-    others = (name for name in job.command.variables if name not in known)
-    texts = (*others, *job.description.script)
-    return _ALL_STEPS in job.settings or any(_ACCUMULATES.search(text) for text in texts)
-
-
-def _steps_are_per_gpu(jobs: list[InferredJob]) -> bool:
-    batches = {
-        job: job.counts["micro_batch"] * job.counts[_ALL_STEPS] * (job.dp or 1) for job in jobs
-    }
-    found = majority(batches.values())
-    return found is not None and len({job.dp for job in jobs if batches[job] == found[0]}) > 1
-
-
-def _generic_with_names_of(jobs: list[InferredJob]) -> Trainer:
-    generic = find_trainer("generic")
-    theirs = {s.holds.removeprefix("total_"): s for s in jobs[0].trainer.settings}
-    flags = {flag for job in jobs for flag in job.command.flags}
-
-    def widened(setting: Setting) -> Setting:
-        other = theirs.get(setting.holds, setting)
-        flag = other.flag if other.flag in flags else setting.flag
-        return replace(setting, aliases=setting.aliases + variables_of(other), flag=flag)
-
-    return replace(generic, settings=tuple(map(widened, generic.settings)))

@@ -20,6 +20,7 @@ _COMMON_NAMES = {
         micro_batch_size micro_batch micro_train_batch_size train_micro_batch_size_per_gpu mbs
         per_device_train_batch_size per_device_batch_size per_gpu_train_batch_size
         batch_size_per_gpu batch_size_per_device device_batch_size device_train_microbatch_size
+        micro_batch_size_per_gpu
         """,
     "gradient_steps": """
         gradient_accumulation_steps grad_accum_steps grad_accumulation_steps grad_acc_steps
@@ -68,7 +69,6 @@ CONFIG_FILES = (
     *("--job.config_file", "--config", "--config_file", "--config-file", "--config-name"),
     *("--config-path", "--recipe", "CONFIG", "CONFIG_FILE", "CONFIG_PATH"),
 )
-SIDE_CONFIGS = ("deepspeed", "accelerate")  # formats that serve any trainer
 RAMP_UP, SCHEDULE = "--rampup-batch-size", "--step-batch-size-schedule"
 FORMAT_SWITCHES = ("--fp16", "--bf16", "--tf32", "--fp8-format", "FP16", "BF16", "TF32")
 FORMAT_NAMES = ("PRECISION", "DTYPE", "--precision", "--dtype", "--mixed_precision")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ _DESCRIBES_SOMETHING_ELSE = re.compile(
 )
 _NULL = ("null", "Null", "NULL", "None", "~", "")
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")  # OmegaConf's
+# A variable of the environment with a default, as Primus and OmegaConf write it.
+_ENVIRONMENT_DEFAULT = re.compile(r"\$\{(?:[A-Z_0-9]+:|oc\.env:\w+, ?)(\d[\d.e-]*)\}")
 # Files that are not read, by keys that all stand at their top.
 _OTHER_FORMATS = {
     "a GitHub action": ("runs", "description"),
@@ -30,7 +33,6 @@ _OTHER_FORMATS = {
     "a SkyPilot task": ("resources", "run"),
     "a Beaker experiment": ("version", "tasks"),
     "a Hydra config": ("defaults",),
-    "a torchtune recipe": ("checkpointer", "batch_size"),
     "a model's config.json": ("model_type", "architectures"),
     "a Python project's settings": ("build-system",),
 }
@@ -59,8 +61,14 @@ def read(source: Source, project: Project) -> Document | None:
     return None
 
 
+@cache
+def _file_formats() -> dict[str, Any]:
+    return {name: each for name, each in entries("config_formats").items() if "program" not in each}
+
+
+@cache
 def _first_keys() -> set[str]:
-    formats = entries("config_formats").values()
+    formats = _file_formats().values()
     keys = [key for each in formats for key in (*each["signs"][0], *each.get("under", ()))]
     return {key.partition(".")[0] for key in keys}
 
@@ -141,7 +149,7 @@ class ConfigReader:
         self, files: Sequence[Mapping[str, Value]], flags: Mapping[str, Value]
     ) -> list[Config]:
         """The configs among these files, the trainer's own first, with the flags on top."""
-        formats = entries("config_formats") if files else {}
+        formats = _file_formats() if files else {}
         named = [(_format_of(values, formats), values) for values in files]
         if any(name == "gpt-neox" for name, _ in named):  # it joins all the files that it is given
             named = [("gpt-neox", {k: v for values in files for k, v in values.items()})]
@@ -155,6 +163,21 @@ class ConfigReader:
             ):
                 configs += self.describe([self.values(source)], {})[:1] * (len(configs) < 4)
         return sorted(configs, key=lambda config: config.format == "deepspeed")
+
+
+def config_in_command(command: Command) -> Config | None:
+    """The settings of a trainer that takes them as flags and variables, under names of its own."""
+    for name, entry in entries("config_formats").items():
+        if "program" in entry and re.search(entry["program"], command.program):
+            signs = entry.get("signs", ())
+            given = (command.flags.keys(), command.variables.keys())
+            if all(any(not keys.isdisjoint(each) for keys in given) for each in signs):
+                wanted = {key for keys in entry["keys"].values() for key in keys}
+                values = {key: value for key, value in command.variables.items() if key.isupper()}
+                values |= _keys(command.flags, entry)
+                own = {key: value for key, value in values.items() if key in wanted}
+                return _config(name, entry, own, {}) if own else None
+    return None
 
 
 def _flatten(mapping: yaml.Mapping, prefix: str, budget: Budget) -> Iterator[tuple[str, Value]]:
@@ -189,18 +212,22 @@ def _plain(key: str) -> str:
 
 
 def _keys(values: Mapping[str, Value], entry: Mapping[str, Any]) -> dict[str, Value]:
-    prefixes = tuple(f"{prefix}." for prefix in entry.get("under", ()))
-    return {
-        _plain(key.partition(".")[2] if key.startswith(prefixes) else key): value
-        for key, value in values.items()
-    }
+    """The values by their plain keys, without the prefix below which the format lets them stand."""
+    for prefix in entry.get("under", ()):
+        values = {key.removeprefix(f"{prefix}."): value for key, value in values.items()}
+    return {_plain(key): value for key, value in values.items()}
 
 
 def _format_of(values: Mapping[str, Value], formats: Mapping[str, Any]) -> str:
     plain = _keys(values, {})
+    is_json = bool(values) and next(iter(values.values())).place.source.text.lstrip()[0] == "{"
     for name, entry in formats.items():
-        keys = _keys(values, entry) if "under" in entry else plain
-        if all(any(key in keys for key in signs) for signs in entry["signs"]):
+        is_nested = any(prefix in values for prefix in entry.get("under", ()))
+        keys = _keys(values, entry) if is_nested else plain
+        if all(
+            any(key in keys or (is_json and key == "*.json") for key in signs)
+            for signs in entry["signs"]
+        ):
             return name
     return ""
 
@@ -219,9 +246,14 @@ def _config(
         if value and not (value.known and value.text in ("-1", "0", *_NULL)):
             settings[quantity] = value
     _settle_decay(settings)
+    _settle_batch(settings)
+    first = next(iter(written.values()))
+    for quantity in entry.get("elsewhere", ()):
+        key = entry["keys"][quantity][0]
+        settings.setdefault(quantity, Value(key, "", first.place, known=False))
     defaults = {k: v for k, v in entry.get("defaults", {}).items() if k not in settings}
-    source = next(iter(written.values())).place.source
-    return Config(name, source, values, entry.get("trainer", ""), settings, defaults)
+    trainer, is_a_ceiling = entry.get("trainer", ""), entry.get("micro_batch_is_a_ceiling", False)
+    return Config(name, first.place.source, values, trainer, settings, defaults, is_a_ceiling)
 
 
 def _resolved(key: str, values: Mapping[str, Value], entry: Mapping[str, Any]) -> Value:
@@ -235,11 +267,27 @@ def _resolved(key: str, values: Mapping[str, Value], entry: Mapping[str, Any]) -
         if key not in values:
             break
         value = values[key]
+    if found := _ENVIRONMENT_DEFAULT.fullmatch(value.text):
+        return value._replace(text=found[1], known=True, editable=False, assumed=True)
     return value
 
 
+def _settle_batch(settings: dict[str, Value]) -> None:
+    """Apply the settings that change what the micro batch or the global batch means."""
+    dynamic, samples = settings.pop("dynamic_batch", None), settings.pop("samples_per_prompt", None)
+    if dynamic and dynamic.text.lower() != "false":
+        settings.pop("micro_batch", None)
+        settings.pop("global_batch", None)
+    if samples and (prompts := settings.get("global_batch")):
+        if all(each.known and re.fullmatch(r"\d{1,9}", each.text) for each in (prompts, samples)):
+            name, total = f"{prompts.name} x {samples.name}", int(prompts.text) * int(samples.text)
+            settings["global_batch"] = prompts._replace(name=name, text=str(total), editable=False)
+        else:
+            settings["global_batch"] = prompts._replace(known=False)
+
+
 def _settle_decay(settings: dict[str, Value]) -> None:
-    """`decay_steps` is the step at which the rate stops falling."""
+    """`decay_steps` is the step at which the learning rate stops falling."""
     style, length = settings.pop("decay_style", None), settings.pop("decay_length", None)
     start = settings.pop("decay_start", None) or settings.get("warmup_steps")
     if length and start and all(re.fullmatch(r"\d{1,12}", each.text) for each in (start, length)):

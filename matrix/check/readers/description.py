@@ -14,6 +14,8 @@ from matrix.text.problem import Location
 from matrix.text.source import Source, Span
 from matrix.text.wording import Suggester
 
+SIDE_CONFIGS = ("deepspeed", "accelerate")  # formats that serve any trainer
+
 
 class Value(NamedTuple):
     """A variable, a flag or a config key, as the job receives it.
@@ -65,6 +67,7 @@ class Config(NamedTuple):
     trainer: str = ""  # the catalog's trainer that reads it, if there is one
     settings: Mapping[str, Value] = {}  # some of the values, by what they hold: `micro_batch`
     defaults: Mapping[str, int] = {}  # what the trainer assumes for those that are left out
+    micro_batch_is_a_ceiling: bool = False  # the trainer takes a smaller one where it must
 
 
 class Allocation(NamedTuple):

@@ -117,3 +117,8 @@ def _matches(pattern: str, name: str) -> bool:
         elif not (ends := {at + 1 for at in ends if name[at : at + 1] == token}):
             return False
     return len(name) in ends
+
+
+def is_pipeline_name(name: str) -> bool:
+    """Whether a file's name says that it is a GitLab pipeline."""
+    return name.endswith((".gitlab-ci.yml", ".gitlab-ci.yaml"))

@@ -40,11 +40,14 @@ def check(matrix: Matrix) -> Iterator[Problem]:
             name = setting_name(job, quantity)
             if matrix.peers_have_setting(job, quantity):
                 yield _missing(job, name, quantity, "the other jobs set it")
-            elif not job.description.partial and all(v.known for v in job.settings.values()):
-                hint = f"{job.trainer.name} needs it"
-                if quantity in FACTORS and not job.trainer_is_known:
-                    hint += "; if the trainer is another, pass --trainer"
-                yield _missing(job, name, quantity, hint)
+            elif job.trainer_is_known and _is_seen_whole(job):
+                yield _missing(job, name, quantity, f"{job.trainer.name} needs it")
+
+
+def _is_seen_whole(job: InferredJob) -> bool:
+    has_own_config = any(not config.trainer for config in job.command.configs)
+    is_known = all(value.known for value in job.settings.values())
+    return is_known and not (job.description.partial or has_own_config)
 
 
 def _missing(job: InferredJob, name: str, quantity: str, hint: str) -> Problem:
@@ -64,6 +67,8 @@ def is_needed(matrix: Matrix, job: InferredJob, setting: Setting) -> bool:
         given = {name: 1 for name in (*job.settings, *job.counts) if name in FACTORS}
         if quantity in given or job.factorise(tuple(given.items()), dp=1, gpus=1).split:
             return False
+        if job.trainer.name == "generic" and not job.trainer_is_known:  # it may work without
+            return matrix.peers_have_setting(job, quantity)
         return setting.default is None
     if setting.default or setting.optional or (quantity == "phase" and job.phase):
         return False

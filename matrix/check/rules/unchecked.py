@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix
+from matrix.check.infer.vocabulary import BATCH_VARIABLES
 from matrix.check.rules.topics import BATCH, RATE, topics_of
 from matrix.core.batch import FACTORS, RATES
 from matrix.core.layout import REPLICA_AXES
@@ -12,6 +13,7 @@ from matrix.text.wording import quoted
 
 NAME = "unchecked"
 INPUT = "jobs"
+_BATCHES = [quantity for quantity in FACTORS if quantity.endswith("batch")]
 _NEEDED = (*FACTORS, *RATES, *REPLICA_AXES, "nodes", "gpus_per_node")
 
 
@@ -74,9 +76,15 @@ def _settled_later(job: InferredJob, quantity: str, severity: Severity) -> Probl
     )
 
 
+def _plain_batch(job: InferredJob) -> str | None:
+    """The name of a batch size that says nothing of what it counts."""
+    variable = job.command.first(("BATCHSIZE", *BATCH_VARIABLES))
+    return job.command.common.get("batch") or (variable.name if variable else None)
+
+
 def _no_batch(job: InferredJob) -> Problem:
     severity: Severity = "warning" if job.has_batch or job.spec_job else "note"
-    if not job.has_batch and (batch := job.command.common.get("batch")):
+    if (batch := _plain_batch(job)) and job.settings.keys().isdisjoint(_BATCHES):
         why, hint = f"{batch} may count one GPU's samples, or all", "pass --trainer"
     elif not job.has_batch:
         why, hint = "the job gives none", "it may come from a file that is not read"
@@ -87,7 +95,8 @@ def _no_batch(job: InferredJob) -> Problem:
         why = "nothing says how many GPUs a node has"
         hint = "pass --node-type or --gpus-per-node, or set GPUS_PER_NODE"
     else:
-        why = f"a setting of {job.trainer.name} is not given"
-        hint = "it may come from a file or an anchor that is not here; or pass --trainer"
+        has_micro_batch = "micro_batch" in job.factoring.factors
+        why = f"the job does not give its {'gradient steps' if has_micro_batch else 'micro batch'}"
+        hint = "the program or a file that is not read may set that; or pass --trainer"
     message, place = f"the batch is not checked: {why}", Location(job.document.source.name)
     return Problem(NAME, severity, message, place, job.name, hint, topics=BATCH, once=True)

@@ -11,6 +11,7 @@ from matrix.check.infer.settings import Options
 from matrix.check.readers.description import Document
 from matrix.check.readers.formats import may_hold_jobs, read_document
 from matrix.check.readers.ignored import ignores_in, is_ignored
+from matrix.check.readers.project import is_pipeline_name
 from matrix.check.validator.settings import SettingsFinder
 from matrix.text.problem import InputError, Location, Problem
 from matrix.text.source import Source, read_source, repository_root, unreadable
@@ -128,7 +129,7 @@ class Inputs:
             name = document.source.name
             runs_something_else = document in matrix.not_training and document not in trains
             is_asked_for = name in self.named and not runs_something_else
-            if document in trains or is_asked_for or _is_pipeline(name):
+            if document in trains or is_asked_for or is_pipeline_name(name):
                 kept.append(document)
             elif name not in self.context:
                 self.passed_over[NOT_TRAINING if runs_something_else else document.kind] += 1
@@ -148,7 +149,7 @@ class Inputs:
             self.named.add(first.name)
 
     def _fail(self, name: str, error: InputError) -> None:
-        if name in self.named or (_is_pipeline(name) and name not in self.context):
+        if name in self.named or (is_pipeline_name(name) and name not in self.context):
             self.failures[name] = error.problems
         else:  # templates, such as Helm's, are not YAML until they are filled in
             self._unreadable.add(name)
@@ -196,10 +197,6 @@ def real_path(source: Source) -> str:
 
 def _file(problem: Problem) -> str:
     return problem.location.file if problem.location else ""
-
-
-def _is_pipeline(name: str) -> bool:
-    return name.endswith((".gitlab-ci.yml", ".gitlab-ci.yaml"))
 
 
 def _folder(document: Document) -> object:

@@ -17,7 +17,7 @@ def test_nanogpt_s_default_on_16_gpus():
     report = check(text, trainer="nanogpt")
     assert "40, the default, is not a multiple of 16 GPUs" in only(report, "batch-split").message
     assert "--batch_size 10 with --gradient_accumulation_steps 48" in report.problems[0].hint
-    assert "which is a guess" in only(check(text), "batch-split", "warning").hint
+    assert check(text).jobs[0].global_batch is None  # the trainer would be a guess
 
 
 def test_steps_that_do_not_divide_the_batch():

@@ -22,7 +22,8 @@ def test_a_setting_that_the_others_have(name, head):
 
 
 def test_a_setting_that_the_trainer_needs():
-    assert "GRADIENT_STEPS" in only(check(job(BATCHSIZE=8, LR="1e-3")), "missing-setting").message
+    report = check(job(BATCHSIZE=8, LR="1e-3"), trainer="nvidia-bert")
+    assert "GRADIENT_STEPS" in only(report, "missing-setting").message
 
 
 @pytest.mark.parametrize(

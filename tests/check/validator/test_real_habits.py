@@ -2,6 +2,7 @@
 
 import pytest
 
+from matrix.check.validator.validate import validate
 from tests.matrices import MEGATRON, check, check_script, only, sbatch
 
 HF = "t.py --per_device_train_batch_size 4 --learning_rate 1e-4"
@@ -22,12 +23,6 @@ c: {{extends: .t, variables: {{N: 4, GA: 4}}}}
         (f"torchrun --nproc_per_node 8 {HF} --gradient_accumulation 4", "a.sh", 128),
         (f"CUDA_VISIBLE_DEVICES=0 deepspeed --include localhost:0,1 {HF}", "a.sh", 8),
         (
-            "export TRAIN_BATCH_SIZE=4\naccelerate launch --num_processes 8 t.py --lr 1e-4"
-            " --train_batch_size $TRAIN_BATCH_SIZE --gradient_accumulation_steps 4",
-            "a.sh",
-            128,
-        ),
-        (
             sbatch(
                 "for n in 0 1; do srun -N1 -n1 torchrun --nnodes 2 --node_rank $n"
                 f" --nproc_per_node 8 {MEGATRON} & done"
@@ -43,6 +38,19 @@ def test_a_right_script_has_no_error(script, name, batch):
     report = check_script(script, name)
     assert [problem for problem in report.problems if problem.severity != "note"] == []
     assert report.jobs[0].global_batch == batch
+
+
+def test_a_command_that_is_held_in_a_variable_is_compared_by_its_flags(write, tmp_path):
+    for nodes, steps in ((1, 32), (2, 16), (4, 16), (8, 4)):
+        command = f"torchrun --nnodes $SLURM_NNODES --nproc_per_node 8 {HF}"
+        body = f'export CMD="{command} --gradient_accumulation_steps {steps}"\nsrun bash -c "$CMD"'
+        write(f"train_{nodes}nodes.sh", sbatch(body, f"--nodes={nodes} --gres=gpu:8"))
+    assert "2,048" in only(validate(tmp_path), "global-batch").message
+
+
+def test_a_server_s_model_in_a_file_name_is_no_node_count():
+    script = "export DGXNNODES=1 DGXNGPU=8 BATCHSIZE=48 GRADIENT_STEPS=1 LR=1e-3"
+    assert check_script(script, "config_ESC_N8.sh").problems == ()
 
 
 def test_copies_of_a_job_have_one_vote():

@@ -15,13 +15,23 @@ from matrix.check.readers.gitlab.jobs import (
     Definition,
     JobCreator,
     define_jobs,
+    is_job_name,
 )
 from matrix.check.readers.gitlab.merges import Remarks
-from matrix.check.readers.gitlab.values import Table, YamlValue, flatten, node_of, scalars, text_of
-from matrix.check.readers.project import Project
+from matrix.check.readers.gitlab.values import (
+    Items,
+    Table,
+    YamlValue,
+    flatten,
+    node_of,
+    scalars,
+    text_of,
+)
+from matrix.check.readers.project import Project, is_pipeline_name
 from matrix.text.source import Source, Span
-from matrix.text.yaml import Alias
+from matrix.text.yaml import Alias, Scalar
 
+_SIGNS_OF_A_JOB = frozenset(("script", "extends", "trigger", "before_script", "needs"))
 _FOR_ALL_JOBS = frozenset(("default", "image", "workflow", "cache", "services"))
 
 
@@ -107,6 +117,22 @@ class Pipeline(Document):
                     yield from (entry.key, node_of(entry.value))
 
 
+def _is_another_format(source: Source, root: Table) -> bool:
+    """Whether the file is some other YAML, such as a program's own config."""
+    others = [value for name, (_, value) in root.entries.items() if is_job_name(name)]
+    if not others or is_pipeline_name(source.name):
+        return False
+    if any(len(name.split()) > 1 or name != name.strip() for name in root.entries):
+        return False  # a job's name, or a pipeline that was damaged in pasting
+    tables = [value for value in others if isinstance(value, Table)]
+    plain_values = sum(isinstance(value, Scalar | Items) for value in others)
+    jobs = sum(not _SIGNS_OF_A_JOB.isdisjoint(table.entries) for table in tables)
+    if jobs:
+        return plain_values > 2 * jobs
+    # Keywords such as `run` and `tags` are ordinary words, but a pipeline has no plain values.
+    return bool(plain_values) or all(JOB.isdisjoint(table.entries) for table in tables)
+
+
 def read(source: Source, project: Project) -> Pipeline:
     remarks = Remarks()
     includer = Includer(project, remarks)
@@ -115,9 +141,10 @@ def read(source: Source, project: Project) -> Pipeline:
         root = apply_references(root, remarks)
     definitions = define_jobs(root)
     is_spec = {"phases", "node_types"} <= root.entries.keys()
-    is_foreign = definitions and all(JOB.isdisjoint(job.config.entries) for job in definitions)
+    is_foreign = not is_spec and _is_another_format(source, root)
     return Pipeline(
         format="spec" if is_spec else "other" if is_foreign else "gitlab",
+        kind="a config of some other program" if is_foreign else "",
         jobs=JobCreator(root, project, remarks).create(definitions),
         sources=project.sources,
         unread=remarks.unread,

@@ -5,8 +5,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from matrix.check.readers.config import ConfigReader, is_a_training_config, names_a_config
-from matrix.check.readers.description import Allocation, Command, Gap, Value
+from matrix.check.readers.config import (
+    ConfigReader,
+    config_in_command,
+    is_a_training_config,
+    names_a_config,
+)
+from matrix.check.readers.description import SIDE_CONFIGS, Allocation, Command, Gap, Value
 from matrix.check.readers.project import Project
 from matrix.check.readers.shell import launchers
 from matrix.check.readers.shell.state import State
@@ -153,6 +158,10 @@ class Files:
         command.allocations = allocations
         loaded = [load(path) for path in named]
         command.configs = self.configs.describe([each for each in loaded if each], command.flags)
+        if all(each.format in SIDE_CONFIGS for each in command.configs) and (
+            own := config_in_command(command)
+        ):
+            command.configs = [own, *command.configs]
         command.partial |= None in loaded
         command.missing_configs = [path for path in missing if is_a_training_config(command, path)]
 

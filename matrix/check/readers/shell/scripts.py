@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from matrix.check.readers.config import config_in_command
 from matrix.check.readers.description import (
     Allocation,
     Command,
@@ -24,7 +25,7 @@ from matrix.check.readers.shell.files import Files, scheduler_of
 from matrix.check.readers.shell.state import State
 from matrix.check.readers.shell.syntax import Block
 from matrix.check.readers.shell.text import Piece, Text, cut, join, value_of
-from matrix.check.readers.shell.words import Scanner
+from matrix.check.readers.shell.words import Scanner, Word
 from matrix.text.limits import MAX_NESTING, MAX_SHELL_STEPS_IN_ALL
 from matrix.text.source import Budget, Source, Span, over_limit
 from matrix.text.yaml import Scalar
@@ -167,9 +168,7 @@ class CiScripts:
         return self._parsed[lines]
 
     def _words(self, job: JobDescription, name: str) -> list[Text]:
-        place, code = job.variables[name].place, f"${name}"
-        word = Scanner((Piece(code, place),)).word(0, len(code))[0]
-        return self._shell(job.variables).fields(word)
+        return self._shell(job.variables).fields(_word(f"${name}", job.variables[name].place))
 
     def _allocation(self, job: JobDescription, name: str) -> Allocation:
         """From a scheduler's or a launcher's options, as an HPC runner takes them."""
@@ -178,6 +177,10 @@ class CiScripts:
         launcher = next((k for k, sign in signs.items() if re.search(sign, value.text)), "sbatch")
         options = launchers.read_options(launcher, words)[0]
         return launchers.allocation(launcher, options, value.place)
+
+
+def _word(code: str, place: Span) -> Word:
+    return Scanner((Piece(code, place),)).word(0, len(code))[0]
 
 
 def _is_alike(one: Mapping[str, Value], other: Mapping[str, Value], found: Evaluation) -> bool:
@@ -226,6 +229,11 @@ def read(source: Source, project: Project) -> Document | None:
     if not jobs:
         variables = _exported(shell)
         jobs = [JobDescription(name=source.name, place=files.start, variables=variables, **shared)]  # type: ignore[arg-type]
+        if "EXTRA_PARAMS" in shell.state.variables:  # MLPerf's run scripts pass it to the trainer
+            words = shell.fields(_word("${EXTRA_PARAMS[@]}", files.start))
+            jobs[0].flags = launchers.read_flags(words)[0]
+        own = config_in_command(Command(program="", place=files.start, variables=variables))
+        jobs[0].configs = [own] if own else []
     return _ShellDocument(format="shell", sources=project.sources, jobs=jobs)
 
 
