@@ -178,8 +178,7 @@ def _is_written(job: InferredJob, quantity: str) -> bool:
 
 def _runs_on_one_node(command: Invocation) -> bool:
     """Where no node count is given, torchrun takes one. Others may get theirs from elsewhere."""
-    is_seen = command.main is not None and not command.main.partial
-    return is_seen and command.launcher is not None and command.launcher.launcher == "torchrun"
+    return command.launcher is not None and command.launcher.launcher == "torchrun"
 
 
 def _add_stated_size(job: InferredJob) -> None:

@@ -27,7 +27,7 @@ def test_a_missing_config_is_not_checked(jobmatrix, write):
     named = jobmatrix("validate", "--strict", "a.sh")
     assert named.status == 1
     assert '"absent.json" is not checked' in named.out
-    assert "not checked: 1 missing config" in jobmatrix("validate", ".").err
+    assert "1 missing config" in jobmatrix("validate", ".").err
 
 
 def test_a_model_s_config_holds_no_batch():

@@ -162,7 +162,10 @@ class Files:
             own := config_in_command(command)
         ):
             command.configs = [own, *command.configs]
-        command.partial |= None in loaded
+        command.partial |= any(
+            values is None and is_a_training_config(command, path)
+            for path, values in zip(named, loaded, strict=True)
+        )
         command.missing_configs = [path for path in missing if is_a_training_config(command, path)]
 
     def megatron_core(self, command: Command, state: State) -> tuple[int, int] | None:

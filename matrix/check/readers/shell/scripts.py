@@ -273,6 +273,8 @@ def may_train(command: Command) -> bool:
     is_script = command.program.endswith((".py", *launchers.SCRIPT_SUFFIXES))
     if command.configs or _SETS_THE_RECIPE.search(" ".join(command.flags).replace("_", " ")):
         return True
+    if "torchrun" in command.launchers:
+        return True
     if is_launched:
         return is_script or bool(command.flags) or "." in command.program or "$" in command.program
     return is_script and ("train" in command.program or bool(_SETS_THE_RECIPE.search(names)))
