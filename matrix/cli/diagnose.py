@@ -24,7 +24,7 @@ from matrix.plan.measurements.file import (
 )
 from matrix.run.logs import diagnosis, recording
 from matrix.run.logs.diagnosis import Diagnosis
-from matrix.run.logs.jobs import SpecJobs, only_measured_spec
+from matrix.run.logs.jobs import SpecJobs, named_in_log, only_measured_spec
 from matrix.run.logs.log import Log
 from matrix.run.logs.reader import read_log
 from matrix.text.problem import InputError, Location, Problem, has_errors
@@ -105,7 +105,7 @@ def _diagnose_each(
                 run = diagnosis.diagnose(log, jobs.identify(log, name))
                 runs.append(recording.compared(run, jobs))
             else:
-                runs.append(diagnosis.diagnose_alone(log))
+                runs.append(diagnosis.diagnose(log, named_in_log(log, None)))
         except InputError as error:
             unusable += error.problems
             runs += [diagnosis.diagnose(log)] if log else []

@@ -1,6 +1,7 @@
 # How programs word their failures, by the kind that `diagnose` reports and then by program.
-# {name} is a figure: a whole number, or a size if the name ends in _gib. {node} is a host's name,
-# {...} any short text, and {rest} the rest of the line. Spaces and line breaks never matter.
+# {name} is a figure: a whole number, or a size if the name ends in _gib. {node} is the host that
+# failed, and {peer} the one that it was talking to. {id} is a job's name or number, {...} any short
+# text, and {rest} the rest of the line. Spaces and line breaks never matter.
 # The messages that take more than a pattern to read are in matrix/run/logs/error_formats.py.
 oom:
   PyTorch:
@@ -33,6 +34,10 @@ host-oom:
     - "Slurm job {slurm_job}: OUT_OF_MEMORY"
     - "Exceeded job memory limit"
     - "exceeded memory limit ("
+  Kubernetes:
+    - "Kubernetes job {id}: OUT_OF_MEMORY"
+  the local back end:
+    - "Local job {id}: OUT_OF_MEMORY"
   Linux:
     - "ut of memory: Kill"
   Python:
@@ -49,6 +54,10 @@ time-limit:
   Slurm:
     - "DUE TO TIME LIMIT"
     - "Slurm job {slurm_job}: TIMEOUT"
+  Kubernetes:
+    - "Kubernetes job {id}: TIMEOUT"
+  the local back end:
+    - "Local job {id}: TIMEOUT"
   GitLab:
     - "Job failed: execution took longer than"
 
@@ -79,6 +88,7 @@ nan:
     - "(message='found Inf in local {rest}"
   torchtitan:
     - "Loss or gradient norm is not finite on at least one rank at step {step}"
+    - "Loss or gradient norm is not finite. Stopping before the update"
   DeepSpeed:
     - "Exception: Current loss scale already at minimum"
   OLMo:
@@ -106,6 +116,10 @@ preempted:
     - "CANCELLED AT {...} DUE TO PREEMPTION"
     - "stopped DUE TO PREEMPTION"  # as a generated job says it
     - "Slurm job {slurm_job}: PREEMPTED"
+  Kubernetes:
+    - "Kubernetes job {id}: PREEMPTED"
+  the local back end:
+    - "Local job {id}: PREEMPTED"
 
 node-failure:
   Slurm:
@@ -115,6 +129,10 @@ node-failure:
     - "Slurm job {slurm_job}: NODE_FAIL"
     - "error: Node failure on {node}"
     - "ON {node} UNCORRECTABLE MEMORY ERROR"
+  Kubernetes:
+    - "Kubernetes job {id}: NODE_FAIL"
+  the local back end:
+    - "Local job {id}: NODE_FAIL"
 
 gpu-fault:
   CUDA:
@@ -144,6 +162,7 @@ layout:
     - "num_query_groups ({kv_heads}) must be a multiple {rest}"
     - "Number of experts should be a multiple of expert model parallel_size"
     - "seq-length should be a multiple of 2 * context-parallel-size"
+    - "input sequence length ({seq_len}) must be a multiple of {rest}"
     - "First dimension of the tensor should be divisible by tensor parallel size"
     - "The number of contiguous micro-batches in a virtual pipeline stage"
     - "AssertionError: {size} is not divisible by {parts}"
@@ -154,6 +173,9 @@ layout:
     - "Sequence length {seq_len} must be divisible by the product of TP degree"
   DeepSpeed:
     - "num_stages ({pp}) must divide distributed world size ({world_size})"
+  nanotron:
+    - "The number of process requires to run all replicas ({needed}){...}must be equal to the world
+      size ({world_size})"
 
 world-size:
   NCCL:
@@ -165,19 +187,117 @@ world-size:
     - "Timed out initializing process group in store based barrier on rank: {rank},
       {...}(world_size={expected}, worker_count={started},"
     - "timed out waiting for all {expected} members to join"
-    - "api.RendezvousTimeoutError"
   Lightning:
     - "in Lightning, but the number of {...} configured in SLURM {rest}"
 
-# These two only tell how a job ended. Any failure above is the better explanation.
+# Only errors belong in the next kinds. Healthy jobs print warnings about retries.
+network:
+  NCCL:
+    - "NET/IB : Got completion from peer {peer}<{...}> with {rest}"
+    - "NET/IB : Got completion with error {rest}"
+    - "NCCL WARN Call to ibv_{rest}"
+    - "NCCL WARN NET/OFI Request {...}completed with error{rest}"
+    - "NCCL WARN Net : Connect to {peer}<{...}> failed{rest}"
+    - "socketStartConnect: Connect to {peer}<{...}> failed{rest}"
+    - "socketPollConnect: Connect to {peer}<{...}> returned {rest}"
+    - "NCCL WARN Bootstrap : no socket interface found"
+    - "ncclRemoteError: A call failed possibly due to a network error"
+  UCX:
+    - "Transport retry count exceeded on {rest}"
+    - "UCX ERROR ibv_{rest}"
+
+shared-memory:
+  PyTorch:
+    - "Unexpected bus error encountered in worker"
+    - "dataloader's workers are out of shared memory"
+    - "unable to write to file </torch_{rest}"
+    - "unable to allocate shared memory(shm) for file {rest}"
+  NCCL:
+    - "NCCL WARN Call to posix_fallocate failed"
+    - "failed to extend /dev/shm/{rest}"
+    - "Error while creating shared memory segment {rest}"
+
+storage:
+  the file system:
+    - "No space left on device{rest}"
+    - "Disk quota exceeded{rest}"
+    - "disk quota exceeded{rest}"
+    - "[Errno 5] Input/output error{rest}"
+    - "[Errno 30] Read-only file system{rest}"
+    - "[Errno 116] Stale file handle{rest}"
+  PyTorch:
+    - "PytorchStreamWriter failed writing file {rest}"
+    - "] . unexpected pos {rest}"
+
+rendezvous:
+  PyTorch:
+    - "client socket has timed out after {...} while trying to connect to ({peer}, {port})"
+    - "client socket has failed to connect to any network address of ({peer}, {port})"
+    - "The server socket has failed to listen on any local network address{rest}"
+    - "RuntimeError: Address already in use"
+    - "api.RendezvousConnectionError"
+    - "api.RendezvousTimeoutError"
+  Gloo:
+    - "Gloo connectFullMesh failed"
+
+resume:
+  PyTorch:
+    - "PytorchStreamReader failed {rest}"
+    - "Missing key in checkpoint state_dict: {rest}"
+    - "Size mismatch between saved {rest}"
+    - "Error(s) in loading state_dict for {rest}"
+    - "ValueError: loaded state dict {rest}"
+    - "UnpicklingError: Weights only load failed"
+  safetensors:
+    - "Error while deserializing header: {rest}"
+  Megatron:
+    - "class input value {...} and checkpoint{...} do not match"
+    - "value from checkpoint ({...}) is not equal to the input argument value {rest}"
+    - "Global shape mismatch for loaded {rest}"
+    - "AssertionError: no samples left to consume{rest}"
+  DeepSpeed:
+    - "The checkpoint being loaded used a DP world size of {rest}"
+  Hugging Face:
+    - "ValueError: Can't find a valid checkpoint at {rest}"
+    - "ValueError: No valid checkpoint found in output directory {rest}"
+
+hang:
+  PyTorch:
+    - "Error: DataLoader timed out after {timeout_s} seconds"
+    - "failed to pass monitoredBarrier in {timeout_ms} ms"
+  Gloo:
+    - "Timed out waiting {timeout_ms}ms for {...} operation to complete"
+
+# The rest only tell how a job ended. Any failure above is the better explanation.
+# A SIGKILL that nothing else explains is reported as host-oom.
+killed:
+  torchrun:
+    - "failed (exitcode: -9) local_rank"
+    - "Signal 9 (SIGKILL) received by PID"
+  DeepSpeed:
+    - "] exits with return code = -9"
+  Python:
+    - "died with <Signals.SIGKILL: 9>"
+    - "terminated with signal SIGKILL"
+  Slurm:
+    - "error: {node}: task{...}: Killed"
+  Open MPI:
+    - "on node {node} exited on signal 9 (Killed)"
+
 crash:
   torchrun:
     - "errors.ChildFailedError:"
+  DeepSpeed:
+    - "] exits with return code = {rest}"
   Slurm:
     - "error: {node}: task{...}: Exited with exit code {exit_status}"
     - "error: {node}: task{...}: Segmentation fault"
     - "error: {node}: task{...}: Aborted"
     - "Slurm job {slurm_job}: FAILED"
+  Kubernetes:
+    - "Kubernetes job {id}: FAILED"
+  the local back end:
+    - "Local job {id}: FAILED"
   GitLab:
     - "ERROR: Job failed: exit {rest}"
 
@@ -185,5 +305,9 @@ cancelled:
   Slurm:
     - "*** JOB {slurm_job} ON {node} CANCELLED AT"
     - "Slurm job {slurm_job}: CANCELLED"
+  Kubernetes:
+    - "Kubernetes job {id}: CANCELLED"
+  the local back end:
+    - "Local job {id}: CANCELLED"
   GitLab:
     - "ERROR: Job failed: canceled"

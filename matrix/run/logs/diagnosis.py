@@ -1,24 +1,25 @@
 """What a log shows: how its job ended and why, whether it ran as solved, its speed and memory."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import isclose
 
-from matrix.run.logs import failures
-from matrix.run.logs.jobs import LoggedJob, named_in_log
+from matrix.run.logs import causes, failures
+from matrix.run.logs.jobs import LoggedJob
 from matrix.run.logs.log import Attempt, Finding, Log
-from matrix.run.logs.performance import find_memory, find_speed
-from matrix.run.logs.step_formats import ANY_TRAINER, SOURCES
+from matrix.run.logs.mismatches import find_mismatches
+from matrix.run.logs.performance import find_memory, find_progress, find_speed
+from matrix.run.logs.step_formats import ANY_TRAINER
 from matrix.run.logs.steps import Progress
 from matrix.text.numbers import amount
-from matrix.text.problem import InputError, Location, Problem
+from matrix.text.problem import Location, Problem
 from matrix.text.wording import count
 
-_RATE_TOLERANCE = 0.01  # trainers print a rate to as few as three digits
-_LAST_LINES = 10  # a traceback this near the end is how the job ended
+_LAST_LINES = 30  # a traceback that ends this near the log's end is how the job ended
 # A finite loss has blown up when it ends this many times above the first, and one nat above it.
 _BLOWN_UP = 2
+# A schedule may start or end at 0, and fp16 may skip its first steps. A learning rate is stuck
+# once it is 0 in this many reports, over this share of the job's steps and this many at least.
+_STUCK_REPORTS, _STUCK_SHARE, _STUCK_STEPS = 3, 0.05, 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class Diagnosis:
     speed: Finding | None
     memory: Finding | None
     progress: Progress | None
+    unidentified: Problem | None = None  # why the log could not be matched with a job
 
     @property
     def name(self) -> str | None:
@@ -40,7 +42,7 @@ class Diagnosis:
 
     @property
     def findings(self) -> list[Finding]:
-        """One of each kind at most."""
+        """All that the log shows: its failures, then its speed and memory."""
         return [*self.failures, *self.earlier_failures, *filter(None, (self.speed, self.memory))]
 
     @property
@@ -49,7 +51,7 @@ class Diagnosis:
 
     @property
     def own_speed(self) -> Finding | None:
-        """Its speed, unless that is of another batch: an unfinished ramp-up, or another job."""
+        """Its speed, unless it ran another batch than the job's, as during a ramp-up."""
         logged = self.speed and self.speed.figures.get("global_batch")
         is_other = logged and self.job and logged != self.job.key.global_batch
         return None if is_other or self.mismatches else self.speed
@@ -63,30 +65,24 @@ class Diagnosis:
 
 
 def diagnose(log: Log, job: LoggedJob | None = None) -> Diagnosis:
+    """Explain a log. Given its job, also check that the solved job is the one that ran."""
     key, trainer = (job.key, job.trainer) if job else (None, None)
-    source, progress = _progress(log)
+    source, progress = find_progress(log)
     for attempt in log.attempts:
-        found = [failures.as_missing_ranks(f, log, key) for f in attempt.failures.values()]
+        found = [causes.as_missing_ranks(f, log, key) for f in attempt.failures.values()]
         attempt.failures = {failure.kind: failure for failure in found}
     overcome = _take_overcome(log.attempt, progress)
-    mismatches = list(_mismatches(log, job, source, progress)) if job else []
-    causes = failures.first_causes(log.attempt, [*mismatches, *_divergence(log, job)])
+    mismatches = list(find_mismatches(log, job, source, progress)) if job else []
+    in_steps = [*mismatches, *_divergence(log, job), *_stuck_learning_rate(source, progress, job)]
+    found = causes.first_causes(log.attempt, in_steps)
     is_complete = _is_complete(log, job, progress)
-    if crash := _crash(log, causes, is_complete):
-        causes.append(crash)
-    final = tuple(failures.explain_failure(cause, key, trainer) for cause in causes)
-    earlier: dict[str, Finding] = {}
-    for number, attempt in enumerate(log.attempts[:-1], 1):
-        for cause in failures.first_causes(attempt)[:1]:
-            if all(cause.kind != failure.kind for failure in final):
-                explained = failures.explain_failure(cause, key, trainer)
-                note = f"that ended attempt {number} of {len(log.attempts)}; the job restarted"
-                earlier[cause.kind] = replace(
-                    explained, figures={**explained.figures, "attempt": number}, advice=(note,)
-                )
-    for cause in failures.first_causes(overcome)[:1]:
-        explained = failures.explain_failure(cause, key, trainer)
-        earlier[cause.kind] = replace(explained, advice=("the job went on, and finished",))
+    found += _ending(log, found, _finished_cleanly(log, job, progress))
+    final = tuple(failures.explain_failure(cause, key, trainer) for cause in found)
+    earlier = {
+        cause.kind: replace(failures.explain_failure(cause, key, trainer), advice=(note,))
+        for cause, note in _earlier_failures(log, overcome, has_failed=bool(final))
+        if all(cause.kind != failure.kind for failure in final)
+    }
     return Diagnosis(
         log,
         job,
@@ -100,22 +96,28 @@ def diagnose(log: Log, job: LoggedJob | None = None) -> Diagnosis:
     )
 
 
-def diagnose_alone(log: Log) -> Diagnosis:
-    """Without a spec the job only sharpens the findings, so it can be done without."""
-    with suppress(InputError):
-        return diagnose(log, named_in_log(log, None))
-    return diagnose(log)
-
-
-def _progress(log: Log) -> tuple[str, Progress | None]:
-    """That of the first trainer with a loss, or else of the first with steps."""
-    known = [(source, log.progress[source]) for source in SOURCES if source in log.progress]
-    known.sort(key=lambda pair: not (pair[1].recent or pair[1].bad_steps))
-    return known[0] if known else ("", None)
+def _earlier_failures(
+    log: Log, overcome: Attempt, *, has_failed: bool
+) -> Iterator[tuple[Finding, str]]:
+    """Find the failures that did not end the job, each with a note on what came after it."""
+    for number, attempt in enumerate(log.attempts[:-1], 1):
+        for cause in causes.first_causes(attempt)[:1]:
+            note = f"that ended attempt {number} of {len(log.attempts)}; the job restarted"
+            yield replace(cause, figures={**cause.figures, "attempt": number}), note
+    for cause in causes.first_causes(overcome)[:1]:
+        yield cause, "the job went on, and finished"
+    # A retry that worked is of no interest in a healthy job, but a failed save always is.
+    for cause in log.attempt.survived.values():
+        if has_failed or cause.kind == "storage":
+            yield cause, "more steps were logged after it"
+    if (traceback := _final_traceback(log)) and not has_failed:
+        message = f"the log ends in {traceback.detail}"
+        why = "the job was cancelled" if _was_cancelled(log) else "the job had finished by then"
+        yield replace(traceback, message=message), why
 
 
 def _take_overcome(attempt: Attempt, progress: Progress | None) -> Attempt:
-    """The failures before the last step of an attempt that finished: torchrun may restart ranks."""
+    """Remove and return a finished attempt's earlier failures, as torchrun may restart ranks."""
     if not (progress and attempt.saved_last_step and attempt.exit_ok):
         return Attempt()
     kinds = [
@@ -125,14 +127,16 @@ def _take_overcome(attempt: Attempt, progress: Progress | None) -> Attempt:
 
 
 def last_step(job: LoggedJob | None, progress: Progress | None) -> int | None:
-    """A trainer that was told fewer steps than the job has does not finish the job."""
+    """The step at which the job ends: the later of the solved one and the trainer's own."""
     return max((progress and progress.planned) or 0, (job and job.last_step) or 0) or None
 
 
 def _is_complete(log: Log, job: LoggedJob | None, progress: Progress | None) -> bool:
     attempt, last = log.attempt, last_step(job, progress)
-    if attempt.saved_last_step or attempt.restarts or attempt.gave_up:
-        return attempt.saved_last_step
+    if attempt.stopped or attempt.restarts:
+        return False
+    if attempt.saved_last_step:
+        return True
     ended_well = attempt.exit_ok or attempt.trainer_done
     if not (progress and last) or progress.step is None:
         return ended_well
@@ -143,14 +147,42 @@ def _is_complete(log: Log, job: LoggedJob | None, progress: Progress | None) -> 
     return progress.step >= last or (ended_well and progress.step + progress.interval >= last)
 
 
-def _crash(log: Log, causes: list[Finding], is_complete: bool) -> Finding | None:
+def trained_nothing(log: Log, job: LoggedJob | None) -> bool:
+    """Whether the log proves that no step was trained, since a checkpoint had them all."""
+    start, end = log.attempts[0].start_step, log.attempt.saved_step
+    if start is None or any(attempt.has_steps for attempt in log.attempts):
+        return False
+    last = last_step(job, find_progress(log)[1])
+    return start == end or (last is not None and start >= last)
+
+
+def _finished_cleanly(log: Log, job: LoggedJob | None, progress: Progress | None) -> bool:
+    """Whether it exited well after its last step. A script can exit 0 after a crash too."""
     attempt = log.attempt
-    if "cancelled" in attempt.failures or (is_complete and attempt.exit_ok):
-        return None
-    if causes:
-        return attempt.gave_up if causes[0].kind in failures.INTERRUPTIONS else None
-    at_the_end = bool(attempt.exception and attempt.exception.line > log.line - _LAST_LINES)
-    return failures.unexplained_crash(attempt, ends_in_traceback=at_the_end and not is_complete)
+    shows_its_end = attempt.saved_last_step or attempt.trainer_done
+    shows_its_end |= bool(progress and last_step(job, progress))
+    return attempt.exit_ok and shows_its_end and _is_complete(log, job, progress)
+
+
+def _was_cancelled(log: Log) -> bool:
+    return "cancelled" in log.attempt.failures and not log.attempt.saved_last_step
+
+
+def _final_traceback(log: Log) -> Finding | None:
+    traceback = log.attempt.traceback
+    return traceback if traceback and traceback.line > log.line - _LAST_LINES else None
+
+
+def _ending(log: Log, found: list[Finding], finished_cleanly: bool) -> list[Finding]:
+    """Find a crash that none of the failures so far explains, and why the runner stopped."""
+    attempt, stopped = log.attempt, log.attempt.stopped
+    if "cancelled" in attempt.failures:
+        # The runner says that it stops after a cancellation too, which is no failure.
+        return [stopped] if stopped and "cancel" not in stopped.detail else []
+    crash = None
+    if not (found or finished_cleanly):
+        crash = causes.unexplained_crash(attempt, ends_in_traceback=bool(_final_traceback(log)))
+    return [finding for finding in (crash, stopped) if finding]
 
 
 def _status(
@@ -160,18 +192,26 @@ def _status(
     progress: Progress | None,
     job: LoggedJob | None,
 ) -> tuple[str, str]:
-    faults = [failure for failure in final if failure.kind not in failures.INTERRUPTIONS]
-    if faults:
-        return "diverged" if faults[0].kind in ("nan", "diverged") else "failed", faults[0].message
-    was_cancelled = "cancelled" in log.attempt.failures and not log.attempt.saved_last_step
-    if is_complete and not (final or was_cancelled):
+    """Decide the job's status, and the reason if it did not complete."""
+    if faults := [failure for failure in final if failure.kind not in causes.INTERRUPTIONS]:
+        cause, stopped = faults[0], log.attempt.stopped
+        reason = cause.message
+        if stopped and stopped.line == final[-1].line != cause.line:
+            reason += f"; {final[-1].message}"
+        return "diverged" if cause.kind in ("nan", "diverged") else "failed", reason
+    if is_complete and not (final or _was_cancelled(log)):
+        if trained_nothing(log, job):
+            return (
+                "unfinished",
+                "it trained no step: it started from a checkpoint that had them all",
+            )
         return "completed", ""
     if final:
         reason = final[0].message
     elif log.attempt.restarts:
         reason = "it is waiting to restart"
     else:
-        reason = "it was cancelled" if was_cancelled else "its log stops"
+        reason = "it was cancelled" if _was_cancelled(log) else "its log stops"
     if progress and progress.step is not None:
         last = last_step(job, progress)
         reason += f", at step {progress.step:,}" + (f" of {last:,}" if last else "")
@@ -179,7 +219,7 @@ def _status(
 
 
 def _divergence(log: Log, job: LoggedJob | None) -> Iterator[Finding]:
-    source, progress = _progress(log)
+    source, progress = find_progress(log)
     if not (progress and (progress.recent or progress.bad_steps)):
         source, progress = ANY_TRAINER, log.progress.get(ANY_TRAINER)
     advice = tuple(failures.nan_advice(job.key if job else None))
@@ -196,54 +236,22 @@ def _divergence(log: Log, job: LoggedJob | None) -> Iterator[Finding]:
             yield Finding("diverged", line, source, {"loss": final}, message=message, advice=advice)
 
 
-def _mismatches(
-    log: Log, job: LoggedJob, source: str, progress: Progress | None
+def _stuck_learning_rate(
+    source: str, progress: Progress | None, job: LoggedJob | None
 ) -> Iterator[Finding]:
-    """What the trainer printed, against what was solved."""
-    key = job.key
-    solved = {
-        "world_size": None if key.training.sharding == "dataparallel" else key.gpus,
-        "global_batch": key.global_batch,
-        "step_tokens": key.global_batch * key.seq_len if key.seq_len else None,
-    }
-    for name, expected in solved.items():
-        if not (expected and name in log.printed_range):
-            continue
-        lowest, highest = log.printed_range[name]
-        may_be_lower = log.batch_ramps and name != "world_size"
-        if highest.value <= expected and (may_be_lower or lowest.value == expected):
-            continue
-        printed = highest if highest.value > expected else lowest
-        value = round(printed.value)
-        if name == "world_size":
-            kind, cure = "world-size", failures.FIX_THE_LAUNCHER
-            message = f"ran {count(value, 'rank')}, not the job's {expected:,}"
-        else:
-            kind, unit = "batch-mismatch", " tokens" * (name == "step_tokens")
-            cure = "check the number of ranks, and that no flag or config sets the batch again"
-            message = f"ran a global batch of {value:,}{unit}, not the job's {expected:,}"
-        figures: dict[str, float] = {name: value, f"solved_{name}": expected}
-        message = f"{printed.source} {message}"
-        yield Finding(kind, printed.line, printed.source, figures, message=message, advice=(cure,))
-    if job.lr:
-        yield from _rate_mismatch(log, job.lr, source, progress)
-
-
-def _rate_mismatch(
-    log: Log, lr: float, source: str, progress: Progress | None
-) -> Iterator[Finding]:
-    """A schedule keeps the rate below its peak, so most reports can only show that it is higher."""
-    if printed := log.printed_range.get("lr"):
-        value, line, source, _ = max(printed, key=lambda each: abs(each.value - lr))
-        is_other, words = not isclose(value, lr, rel_tol=_RATE_TOLERANCE), "was set to"
-    elif progress and progress.highest_lr:
-        value, line = progress.highest_lr, progress.highest_lr_line
-        too_low = (progress.peak_lr_bound or lr) < lr * (1 - _RATE_TOLERANCE)
-        is_other, words = too_low or value > lr * (1 + _RATE_TOLERANCE), "reached"
-    else:
+    if not (progress and (zero := progress.zero_lr) and zero.reports >= _STUCK_REPORTS):
         return
-    if is_other:
-        message = f"{source}'s learning rate {words} {value:g}, not the job's {lr:g}"
-        advice = ("check that no flag, config or scheduler sets the rate again, or scales it",)
-        figures = {"lr": value, "solved_lr": lr}
-        yield Finding("rate-mismatch", line, source, figures, message=message, advice=advice)
+    last = last_step(job, progress)
+    figures: dict[str, float] = {}
+    if zero.step is None or progress.step is None:
+        steps, since = zero.reports, f"in its last {count(zero.reports, 'report')}"
+    else:
+        steps, figures["step"] = progress.step - zero.step, zero.step
+        since = f"from step {zero.step:,}" + (f" of {last:,}" if last else "")
+    if steps >= max(_STUCK_STEPS, _STUCK_SHARE * (last or progress.step or 0)):
+        advice = (
+            "the model learns nothing while it is: the schedule may be shorter than the job",
+            "check the schedule's length, and that the scheduler steps once an optimizer step",
+        )
+        message = f"the learning rate is 0 {since}"
+        yield Finding("lr-zero", zero.line, source, figures, message=message, advice=advice)

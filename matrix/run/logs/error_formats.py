@@ -1,6 +1,7 @@
 """Read failures: those of catalog/data/failures.yaml, and the few that take more than a pattern."""
 
 import re
+from dataclasses import replace
 from math import prod
 from string import ascii_letters, digits
 
@@ -24,6 +25,7 @@ TENSORFLOW = "TensorFlow"
 _GAP = rf" {{0,200}}(?:[\r\n](?:\s|{LINE_PREFIX}){{0,200}})?"
 _SIZE = r"(\d{1,20}(?:\.\d{1,9})?\s{0,9}(?:[KMGTPE]i?B|bytes|B))"
 _FIELDS = {"...": r"([\s\S]{0,120}?)", "rest": r"([^\r\n]{0,160})", "node": r"([\w.-]{1,64})"}
+_FIELDS |= {"peer": r"([\w.:%-]{1,253})", "id": r"([\w./-]{1,253})"}
 _WRAPPED_COUNT = r"(\d(?:\r?\n?\d){0,11})"
 _FIELD = re.compile(r"\{(\w+|\.\.\.)\}")
 _LINE_BREAK = re.compile(rf"[\r\n](?:\s|{LINE_PREFIX})*")
@@ -33,6 +35,7 @@ _RANK = finder(rf"\[(?:rank: ?|rank|Rank ){COUNT}\]")
 _HOST = finder(r"(?:^|[\s:])([A-Za-z][\w.-]{0,63})(?::\d{1,9}:\d{1,9} \[\d{1,3}\]| kernel:) ")
 # A traceback quotes source, and a runner may echo the generated script, which holds such words.
 _IN_SOURCE = finder(r"""(\b(?:if|elif|raise|assert|echo|grep|print)\b|\w=)[^'"]*['"][^'"]*$""")
+_RUNNERS_REMARK = finder(r"(jobmatrix: (?:note|confirmed):)")
 # The driver only reports on itself: a process was cleaned up, or memory was corrected.
 _HARMLESS_XIDS = (45, 63, 92)
 
@@ -73,11 +76,14 @@ def _listed(kind: str, source: str, message: str) -> Format:
         figures = {f: _gib(t) if "_gib" in f else int(t) for f, t in values if f not in _FIELDS}
         if figures.get("xid") in _HARMLESS_XIDS or (not figures and _is_only_quoted(match)):
             return
+        if _RUNNERS_REMARK(before(match)):
+            return
         failure = _failure(log, match, kind, source, **figures)
         failure.node = dict(values).get("node", failure.node)
+        failure.peer = dict(values).get("peer")
         texts = [_on_one_line(text) for _, text in values]
         filled = "".join(word + text for word, text in zip(words, [*texts, ""], strict=True))
-        failure.detail = " ".join(filled.split()).lstrip(":] ")
+        failure.detail = " ".join(filled.split()).lstrip(":]. ")
         log.fail(failure)
 
     return Format(max(words, key=len), _GAP.join(filter(None, patterns)), read, spans_lines=True)
@@ -184,6 +190,9 @@ def _read_status(log: Log, match: Match) -> None:
 # Python's tracebacks, and torchrun's summary of them.
 
 _NOT_A_CAUSE = ("ChildFailedError", "SignalException", "CalledProcessError")
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]{0,200}(?:: |:?$)")
+_SHELL_KILL = re.compile(r"^$|: line \d{1,6}: {1,9}\d{1,9} $")
+_NEARBY = 600  # characters
 
 
 def _read_memory_error(log: Log, match: Match) -> None:
@@ -193,15 +202,50 @@ def _read_memory_error(log: Log, match: Match) -> None:
         log.fail(_failure(log, match, "host-oom", "Python"))
 
 
+def _read_traceback(log: Log, match: Match) -> None:
+    # Python prints such a traceback while it cleans up, and carries on.
+    preceding = match.string[max(match.start() - _NEARBY, 0) : match.start()]
+    is_ignored = "Exception ignored" in "".join(preceding.split("\n")[-2:])
+    log.notes["ignored_traceback"] = is_ignored
+    if not is_ignored:
+        log.attempt.traceback = _failure(log, match, "crash", "Python")
+        log.attempt.traceback.detail = "a traceback that is cut short"
+
+
+def _read_frame(log: Log, match: Match) -> None:
+    """Follow a traceback to the exception below its last frame, whatever that is called."""
+    traceback = log.attempt.traceback
+    if not traceback or log.notes.get("ignored_traceback"):
+        return
+    traceback.line = log.line
+    # A frame is indented by two spaces. Whatever precedes those starts the other lines too.
+    margin = max(len(before(match)) - 2, 0)
+    for offset, line in enumerate(match[1].split("\n")[1:]):
+        text = line[margin:].rstrip()
+        if _EXCEPTION.match(text):
+            traceback.line, traceback.detail = log.line + offset + 1, text[:200]
+        if not text.startswith("   "):  # only the frame's source code is indented further
+            return
+
+
 def _read_exception(log: Log, match: Match) -> None:
     text = before(match)
     prefixes = text.rstrip(f"{ascii_letters}{digits}_.")
     name = text[len(prefixes) :] + match[1]
-    if log.attempt.exception or name.endswith(_NOT_A_CAUSE):
+    if not _ONLY_PREFIXES.fullmatch(prefixes) or log.notes.get("ignored_traceback"):
         return
-    if _ONLY_PREFIXES.fullmatch(prefixes):
-        log.attempt.exception = _failure(log, match, "crash", "Python")
-        log.attempt.exception.detail = (name + match[2]).strip()
+    exception = _failure(log, match, "crash", "Python")
+    exception.detail = (name + match[2]).strip()
+    if log.attempt.traceback:
+        log.attempt.traceback = replace(exception)
+    if not (log.attempt.exception or name.endswith(_NOT_A_CAUSE)):
+        log.attempt.exception = exception
+
+
+def _read_shell_kill(log: Log, match: Match) -> None:
+    """Read the line with which a shell reports a command that died of SIGKILL."""
+    if _SHELL_KILL.search(before(match)):
+        log.fail(_failure(log, match, "killed", "the shell"))
 
 
 def _read_root_cause(log: Log, match: Match) -> None:
@@ -238,6 +282,19 @@ ERROR_FORMATS = (
     Format("Limit:", r"(Limit):(?<!\wLimit:) {1,40}(\d{1,20})", _read_statistic),
     Format("InUse:", r"(InUse):(?<!\wInUse:) {1,40}(\d{1,20})", _read_statistic),
     Format("MemoryError", r"MemoryError(?=[:\r\n]| *$| +\n)", _read_memory_error),
+    Format("Killed", r"Killed(?= {2}|[\r\n]|$)", _read_shell_kill),
+    Format(
+        "Traceback (most recent call last)",
+        r"Traceback \(most recent call last\)",
+        _read_traceback,
+        spans_lines=True,
+    ),
+    Format(
+        '", line',
+        rf'File "[^"\r\n]{{1,300}}", line \d(?=([\s\S]{{0,{_NEARBY}}}))',
+        _read_frame,
+        spans_lines=True,
+    ),
     Format(
         "Traceback (most recent call last)",
         r"(E(?:rror|xception))(: [^\r\n]{0,200}|(?=[\r\n])|$)",

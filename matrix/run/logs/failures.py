@@ -1,97 +1,23 @@
-"""Which of an attempt's failures is the cause, what it means, and its cure."""
+"""Word each kind of failure: what it means, and its cure."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from matrix.catalog.trainers import Trainer
 from matrix.plan.measurements.key import SetupKey
-from matrix.run.logs.log import Attempt, Finding, Log
+from matrix.run.logs.log import Finding
 from matrix.run.logs.oom import explain_oom
+from matrix.run.logs.step_formats import OWN
 from matrix.text.limits import MAX_COUNT
 from matrix.text.numbers import amount, as_size, divisors, neighbours
 from matrix.text.wording import count, listing
 
-# Slurm ended the job, which was not at fault.
-INTERRUPTIONS = ("time-limit", "preempted", "cancelled")
-# Whatever comes after one of these is its consequence.
-_FATAL = ("gpu-fault", "node-failure", "world-size", "layout", "nccl-timeout", "preempted")
 # The program's own bad access to memory, rather than the hardware's.
 _PROGRAM_XIDS = (13, 31, 43)
 FIX_THE_LAUNCHER = (
     "start one rank for each GPU: torchrun with --nproc_per_node on every node, or srun with"
     " --ntasks-per-node; in a spec, launch.launcher says which. Leave the batch as it is"
 )
-
-
-def first_causes(attempt: Attempt, others: Iterable[Finding] = ()) -> list[Finding]:
-    """The attempt's failures, the cause first, less those that only followed from it."""
-    failures = [f for f in attempt.failures.values() if f.kind not in ("crash", "cancelled")]
-    if attempt.saved_last_step:
-        failures = [failure for failure in failures if failure.kind not in INTERRUPTIONS]
-    # Ranks that wait in vain may say so before the one that failed, or Slurm, is heard from.
-    waited_for = any(not _is_waiting(f) and f.kind not in INTERRUPTIONS for f in failures)
-    ordered = sorted([*others, *failures], key=lambda f: (waited_for and _is_waiting(f), f.line))
-    if not ordered:
-        return []
-    first, *rest = ordered
-    followed = [f for f in rest if first.kind in (*_FATAL, f.kind) or _is_waiting(f)]
-    notes = []
-    if followed:
-        later = listing((f"{f.kind} on line {f.line:,}" for f in followed), "and")
-        notes.append(f"what followed from it: {later}")
-    raised = attempt.exception
-    if raised and raised.line < first.line and (_is_waiting(first) or first.kind == "time-limit"):
-        notes.append(f"look first at line {raised.line:,}: {raised.detail}{raised.place}")
-    first = replace(_placed(first, attempt), advice=(*first.advice, *notes))
-    return [first, *(failure for failure in rest if failure not in followed)]
-
-
-def _is_waiting(failure: Finding) -> bool:
-    return failure.kind == "nccl-timeout" or (
-        failure.kind == "world-size" and "expected" in failure.figures and not failure.message
-    )
-
-
-def _placed(failure: Finding, attempt: Attempt) -> Finding:
-    """With the node that torchrun's summary names, if that is about the same rank."""
-    if failure.node or not attempt.first_to_fail or failure.rank != attempt.first_to_fail[1]:
-        return failure
-    return replace(failure, node=attempt.first_to_fail[0])
-
-
-def unexplained_crash(attempt: Attempt, *, ends_in_traceback: bool) -> Finding | None:
-    """A job that failed in no way that is known here: its first exception, or else its exit."""
-    exited = None if attempt.saved_last_step else attempt.failures.get("crash")
-    if attempt.exception and (exited or ends_in_traceback):
-        return _placed(attempt.exception, attempt)
-    return attempt.gave_up or exited
-
-
-def as_missing_ranks(failure: Finding, log: Log, job: SetupKey | None) -> Finding:
-    """A refused batch or layout, as the launcher's fault if fewer ranks started than were meant."""
-    figures, launched = failure.figures, log.printed.get("ranks_per_node")
-    name = "dp" if failure.kind == "batch-mismatch" else "world_size"
-    if failure.kind not in ("batch-mismatch", "layout") or name not in figures:
-        return failure
-    started = int(figures[name])
-    if job:
-        meant = job.dp if name == "dp" else job.gpus
-    else:
-        # Without the job, dp may be small because of tp or pp. The batch must then add up.
-        meant = int(launched.value) if launched else 0
-        per_replica = figures.get("micro_batch", 0) * figures.get("gradient_steps", 0)
-        adds_up = per_replica and figures["global_batch"] % (per_replica * max(meant, 1)) == 0
-        if started >= meant or (name == "dp" and not adds_up):
-            return failure
-    if started == meant:
-        return failure
-    return replace(
-        failure,
-        kind="world-size",
-        figures={**figures, "started": started, "meant": meant},
-        message=f"{failure.source} saw {count(started, 'rank')} where {meant:,} were meant",
-        advice=(f"so it refused the job: {failure.detail}", FIX_THE_LAUNCHER),
-    )
 
 
 def explain_failure(failure: Finding, job: SetupKey | None, trainer: Trainer | None) -> Finding:
@@ -105,10 +31,14 @@ def explain_failure(failure: Finding, job: SetupKey | None, trainer: Trainer | N
 
 
 def _host_oom(failure: Finding, _: SetupKey | None) -> Iterator[str]:
-    requested_gib = failure.figures.get("requested_gib")
-    asking = f" asking for {as_size(requested_gib)}" if requested_gib else ""
-    yield f"the host ran out of memory{asking}, not a GPU ({failure.source})"
-    yield "ask Slurm for more (--mem=0 is the whole node), or load data with fewer workers"
+    if "signal" in failure.figures:
+        yield "a process was killed by SIGKILL, most likely because the host ran out of memory"
+        yield "`dmesg` on the node confirms it; a GPU that runs out raises an error instead"
+    else:
+        requested_gib = failure.figures.get("requested_gib")
+        asking = f" asking for {as_size(requested_gib)}" if requested_gib else ""
+        yield f"the host ran out of memory{asking}, not a GPU ({failure.source})"
+    yield "ask for more (in Slurm, --mem=0 is the whole node), or load data with fewer workers"
 
 
 def _time_limit(failure: Finding, _: SetupKey | None) -> Iterator[str]:
@@ -116,19 +46,91 @@ def _time_limit(failure: Finding, _: SetupKey | None) -> Iterator[str]:
     if failure.source == "GitLab":
         yield "raise the job's timeout, and the runner's; time in Slurm's queue counts too"
     else:
-        yield "raise the phase's time_limit, use more nodes, or set slurm.restarts to resume it"
+        yield f"raise the phase's time_limit, use more nodes, or set {_restarts_key(failure)}"
 
 
-def _preempted(*_: object) -> Iterator[str]:
-    yield "Slurm preempted the job"
-    yield "set slurm.restarts to resume from a checkpoint, or use a QOS that is not preempted"
+def _restarts_key(failure: Finding) -> str:
+    """The spec's key that lets a job restart on the back end that reported this failure."""
+    sections = {"Slurm": "slurm", "Kubernetes": "kubernetes", "the local back end": "local"}
+    section = sections.get(failure.source)
+    return f"{section}.restarts" if section else "the spec's restarts"
+
+
+def _preempted(failure: Finding, _: SetupKey | None) -> Iterator[str]:
+    yield f"{failure.source} preempted the job"
+    yield f"set {_restarts_key(failure)} to resume from a checkpoint, or use a higher priority"
 
 
 def _node_failure(failure: Finding, _: SetupKey | None) -> Iterator[str]:
     yield "a node failed" + ("" if failure.node or not failure.detail else f": {failure.detail}")
-    if not failure.node:
+    if not failure.node and failure.source == "Slurm":
         yield "`sinfo -R` or the controller's log names the node; the job's own log does not"
-    yield "the job is not at fault: run it again, or set slurm.restarts to resume it by itself"
+    yield f"the job is not at fault: run it again, or set {_restarts_key(failure)} to resume it"
+
+
+def _network(failure: Finding, _: SetupKey | None) -> Iterator[str]:
+    detail = failure.detail.removeprefix("NCCL WARN ")
+    yield f"{failure.source} reported a network error: {detail}"
+    if "ibv_reg_mr" in detail or "ibv_create" in detail:
+        yield "InfiniBand must lock memory: check that `ulimit -l` is unlimited inside the job"
+    elif "ibv_" in detail:
+        yield "check NCCL_IB_HCA against `ibstat`; on RoCE, check NCCL_IB_GID_INDEX too"
+    elif "Connect to" in detail or "socket interface" in detail:
+        yield "set NCCL_SOCKET_IFNAME to an interface that all nodes share, and check firewalls"
+    else:
+        yield f"a link failed, or a rank on {failure.peer or 'another node'} died: read its log"
+        yield "check the ports of both nodes with `ibstat`; if it recurs on one, exclude that node"
+
+
+def _shared_memory(failure: Finding, _: SetupKey | None) -> Iterator[str]:
+    yield f"{failure.source} ran out of shared memory, which is /dev/shm"
+    yield "in Docker, pass --shm-size; in Kubernetes, mount an emptyDir of medium Memory there"
+    yield "otherwise clear what earlier jobs left in it, or load data with fewer workers"
+
+
+def _storage(failure: Finding, _: SetupKey | None) -> Iterator[str]:
+    yield f"a file could not be written or read: {failure.detail}"
+    if any(words in failure.detail for words in ("Input/output", "Stale", "Read-only")):
+        yield "check that the file system is mounted, writable and healthy on every node"
+    else:
+        yield "the disk or a quota is probably full: check `df -h`, `df -i` and your quota"
+        yield "free some room or keep fewer checkpoints, and do not resume from a half-written one"
+
+
+def _rendezvous(failure: Finding, _: SetupKey | None) -> Iterator[str]:
+    if failure.peer:
+        address = f"{failure.peer}:{failure.figures['port']:.0f}"
+        yield f"the ranks could not meet: the rendezvous at {address} did not answer"
+    elif "listen" in failure.detail or "already in use" in failure.detail:
+        yield "the ranks could not meet: the first rank could not open its port"
+        yield "another job, or a process left by one, probably has it: set another MASTER_PORT"
+        return
+    else:
+        yield f"the ranks could not meet: {failure.detail.removeprefix('api.')}"
+    yield "check that a launcher started on every node, and that MASTER_ADDR is rank 0's node"
+    yield "every node must resolve that name and reach its port, through any firewall"
+
+
+def _resume(failure: Finding, _: SetupKey | None) -> Iterator[str]:
+    yield f"{failure.source} could not start from the checkpoint: {failure.detail}"
+    if "StreamReader" in failure.detail or "deserializing" in failure.detail:
+        yield "the file is damaged, as when a save is cut short: resume from an earlier checkpoint"
+    elif "Weights only" in failure.detail:
+        yield "from PyTorch 2.6, torch.load refuses other objects than tensors: update the trainer"
+    elif "valid checkpoint" in failure.detail:
+        yield "check the path, and that every node sees it; a first attempt has nothing to resume"
+    else:
+        yield "the model, layout, batch or schedule probably differs from the job that saved it"
+        yield "restore that setting, or start a new run from the checkpoint's weights alone"
+
+
+def _hang(failure: Finding, _: SetupKey | None) -> Iterator[str]:
+    if failure.detail:
+        yield f"{failure.source} gave up waiting: {failure.detail}"
+    else:
+        yield "the job hung: it showed no step and no checkpoint for its hang_timeout"
+        yield "if an evaluation or a save really takes that long, raise hang_timeout"
+    yield "`py-spy dump` on each rank shows which one is stuck, and where"
 
 
 def _gpu_fault(failure: Finding, _: SetupKey | None) -> Iterator[str]:
@@ -158,7 +160,7 @@ def _nan(failure: Finding, job: SetupKey | None) -> Iterator[str]:
 
 
 def nan_advice(job: SetupKey | None) -> Iterator[str]:
-    yield "resume from a checkpoint before it, with a lower rate, a longer warm-up or clipping"
+    yield "resume from a checkpoint before it, with a lower learning rate or a longer warm-up"
     if job is None or "fp16" in job.training.precision:
         yield "fp16 overflows easily: use bf16 if the GPU has it"
     yield "if it comes back at the same step, suspect that batch; on the same rank, that GPU"
@@ -192,7 +194,8 @@ def _world_size(failure: Finding, _: SetupKey | None) -> Iterator[str]:
 
 
 def _crash(failure: Finding, _: SetupKey | None) -> Iterator[str]:
-    yield f"the job failed: {failure.detail}"
+    what = "the job was stopped" if failure.source == OWN else "the job failed"
+    yield f"{what}: {failure.detail}"
 
 
 def _batch_mismatch(failure: Finding, _: SetupKey | None) -> Iterator[str]:
@@ -239,5 +242,11 @@ _EXPLANATIONS: dict[str, Callable[[Finding, SetupKey | None], Iterator[str]]] = 
     "gpu-fault": _gpu_fault,
     "layout": _layout,
     "world-size": _world_size,
+    "network": _network,
+    "shared-memory": _shared_memory,
+    "storage": _storage,
+    "rendezvous": _rendezvous,
+    "resume": _resume,
+    "hang": _hang,
     "crash": _crash,
 }

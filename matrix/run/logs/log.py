@@ -22,11 +22,13 @@ LINE_PREFIX = (
 )
 
 _LOOK_BACK = 200
+# A trainer may catch these and try again. If another step follows, they did not end the job.
+_SURVIVABLE = ("network", "storage", "shared-memory", "rendezvous", "resume")
 
 
 @dataclass(slots=True)
 class Finding:
-    """A failure, a speed or a peak of memory. It is read first, and worded afterwards."""
+    """A failure, a speed or a peak of memory. Its message and advice are added after reading."""
 
     kind: str
     line: int
@@ -35,6 +37,7 @@ class Finding:
     detail: str = ""  # the program's own words
     rank: int | None = None
     node: str | None = None
+    peer: str | None = None  # the host that could not be reached
     message: str = ""
     advice: tuple[str, ...] = ()
     cause: str | None = None  # of an oom: too-big, fragmentation, outside, capped
@@ -42,13 +45,15 @@ class Finding:
     @property
     def place(self) -> str:
         """` (rank 3 on n01)`, to end a message with."""
-        words = [f"rank {self.rank}"] * (self.rank is not None) + [f"on {self.node}"] * bool(
-            self.node
-        )
+        words = []
+        if self.rank is not None:
+            words.append(f"rank {self.rank}")
+        if self.node:
+            words.append(f"on {self.node}")
         return f" ({' '.join(words)})" if words else ""
 
     def to_json(self, file: str, job: str | None) -> dict[str, object]:
-        place = {"rank": self.rank, "node": self.node}
+        place = {"rank": self.rank, "node": self.node, "peer": self.peer}
         return {
             "kind": self.kind,
             "file": file,
@@ -68,11 +73,15 @@ class Attempt:
     """One allocation of a job. A job that restarts has several in one log."""
 
     failures: dict[str, Finding] = field(default_factory=dict)  # by kind
-    exception: Finding | None = None  # the first that no step came after
-    gave_up: Finding | None = None  # why the generated script did not restart or pass it
+    survived: dict[str, Finding] = field(default_factory=dict)  # errors that more steps followed
+    exception: Finding | None = None  # the first since the latest step
+    traceback: Finding | None = None  # the last since the latest step, placed at its last line
+    stopped: Finding | None = None  # why the runner ended the job for good
     first_to_fail: tuple[str, int] | None = None  # the node and rank that torchrun blames
     started_s: float | None = None
     ended_s: float | None = None
+    start_step: int | None = None  # the step of the checkpoint that it started from
+    saved_step: int | None = None  # the step of the checkpoint that it left
     has_steps: bool = False
     trainer_done: bool = False  # it printed what it prints after its training loop
     exit_ok: bool = False
@@ -81,7 +90,15 @@ class Attempt:
 
     @property
     def is_blank(self) -> bool:
-        return not (self.failures or self.has_steps or self.started_s or self.exit_ok)
+        shown = self.failures, self.stopped, self.has_steps, self.started_s, self.exit_ok
+        return not any(shown)
+
+    def move_on(self) -> None:
+        """Note that the trainer made a new step, so that the errors before it were not the end."""
+        self.exception = self.traceback = None
+        if self.failures:
+            for kind in self.failures.keys() & _SURVIVABLE:
+                self.survived.setdefault(kind, self.failures.pop(kind))
 
 
 class Printed(NamedTuple):
@@ -100,6 +117,7 @@ class Log:
     cut_short: bool = False  # its gzip data is damaged
     line: int = 1  # of the message being read
     job_lines: list[tuple[int, dict[str, str]]] = field(default_factory=list)
+    checkpoint_dir: str = ""  # as a generated job prints it; the phases of a run share it
     attempts: list[Attempt] = field(default_factory=lambda: [Attempt()])
     progress: dict[str, Progress] = field(default_factory=dict)  # by source
     step_times: dict[str, StepTimes] = field(default_factory=dict)  # by source
@@ -122,7 +140,7 @@ class Log:
                 progress.restart(len(self.attempts) - 1)
 
     def fail(self, failure: Finding) -> Finding:
-        """Every rank repeats a failure. The first stands, unless a later one says more."""
+        """Keep a failure. Every rank repeats it, so the first stands unless another says more."""
         first = self.attempt.failures.setdefault(failure.kind, failure)
         if len(failure.figures) + bool(failure.node) > len(first.figures) + bool(first.node):
             self.attempt.failures[failure.kind] = failure
@@ -144,9 +162,12 @@ class Log:
         *,
         may_overflow: bool = False,
     ) -> None:
-        """A report of a step. With `may_overflow`, a bad gradient may be fp16's loss scaling."""
+        """Note a step. With `may_overflow`, a bad gradient may be fp16's loss scaling."""
         attempt, progress = self.attempts[-1], self.progress.get(source) or self.progress_of(source)
-        attempt.has_steps, attempt.exception = True, None
+        attempt.has_steps = True
+        # A progress bar is drawn once more, at the same step, after the error that ends the job.
+        if step is None or step != progress.step:
+            attempt.move_on()
         if loss is not None and not isfinite(loss):
             progress.add_bad(self.line, step, "loss", certain=True)
         elif grad_norm is not None and not isfinite(grad_norm):
@@ -174,7 +195,7 @@ class Log:
             self.printed_range[name] = min(lowest, latest), max(highest, latest)
 
     def total(self, source: str, /, **figures: float | None) -> None:
-        """The first stands: an evaluation may print the same words after the training."""
+        """Keep a whole run's speed. The first stands, since an evaluation prints the same words."""
         if known := plausible(figures):
             total = self.totals.setdefault(source, Finding("speed", self.line, source))
             total.figures = known | total.figures
@@ -188,7 +209,7 @@ class Log:
 
 
 class Format(NamedTuple):
-    """A message. Its pattern is tried only on the blocks of a log that hold its phrase."""
+    """How to read one message. Its pattern is tried only where a log holds its phrase."""
 
     phrase: str
     pattern: str
@@ -210,7 +231,7 @@ def before(match: Match) -> str:
 
 
 def number(text: str | None) -> float | None:
-    """NaN and infinity are numbers too."""
+    """Read a number, which may be NaN or infinite. Returns None for any other text."""
     try:
         return None if text is None else float(text.replace(",", ""))
     except ValueError:
@@ -222,12 +243,12 @@ def whole(text: str | None) -> int | None:
 
 
 def plausible(figures: Mapping[str, float | None]) -> Figures:
-    """A figure outside the measurements file's range is damage, not a measurement."""
+    """Drop figures outside the measurements file's range, which come from a damaged line."""
     return {
         name: value for name, value in figures.items() if value is not None and 1e-9 < value < 1e15
     }
 
 
 def significant(value: float) -> float:
-    """Without the noise of arithmetic. A count stays whole."""
+    """Round to six digits, to remove the noise of arithmetic. A count stays whole."""
     return value if isinstance(value, int) else float(f"{value:.6g}")

@@ -1,11 +1,11 @@
-"""One speed and one peak of memory, from whichever program's lines tell them best."""
+"""Find a log's progress, speed and peak memory, in the lines of the program that tells best."""
 
 from dataclasses import replace
 
 from matrix.plan.measurements.key import SetupKey
 from matrix.run.logs.log import Finding, Log
 from matrix.run.logs.step_formats import SOURCES
-from matrix.run.logs.steps import Figures, StepTimes
+from matrix.run.logs.steps import Figures, Progress, StepTimes
 from matrix.text.numbers import amount, as_size
 
 _UNITS = {
@@ -20,6 +20,13 @@ _MEMORY_WORDS = {"allocated_gib": "allocated", "reserved_gib": "reserved", "tota
 _ENOUGH_REPORTS = 4
 
 
+def find_progress(log: Log) -> tuple[str, Progress | None]:
+    """The name and progress of the first trainer with a loss, or else of the first with steps."""
+    known = [(source, log.progress[source]) for source in SOURCES if source in log.progress]
+    known.sort(key=lambda pair: not (pair[1].recent or pair[1].bad_steps))
+    return known[0] if known else ("", None)
+
+
 def find_speed(log: Log, job: SetupKey | None) -> Finding | None:
     for source in SOURCES:
         times, total = log.step_times.get(source), log.totals.get(source)
@@ -32,7 +39,7 @@ def find_speed(log: Log, job: SetupKey | None) -> Finding | None:
 
 
 def _unrounded(total: Finding, job: SetupKey | None) -> Finding:
-    """Steps a second are printed to three decimals, which leaves a slow step a single digit."""
+    """Take the step time from samples a second, since steps a second may have only one digit."""
     figures = total.figures
     if job and {"step_s", "samples_per_s"} <= figures.keys():
         step_s = job.global_batch / figures["samples_per_s"]

@@ -22,6 +22,7 @@ from matrix.run.logs.log import (
 from matrix.text.limits import MAX_PROGRESS_BARS
 
 OWN = "jobmatrix"
+BACK_END = "the back end"  # the runner's own lines do not say which
 MEGATRON = "Megatron"
 NANOGPT = "nanoGPT"
 TORCHTITAN = "torchtitan"
@@ -49,24 +50,33 @@ def _read_done(log: Log, _: Match) -> None:
 _FIGURES = re.compile(rf"\b([a-z_]{{1,20}})={NUMBER}(?=,?(?:\s|$))", re.ASCII).findall
 _NOT_FINITE = re.compile(r"\b(loss|grad_norm)=(?i:[-+]?(?:nan|inf))").findall
 _PAIRS = re.compile(r"\b([a-z_]{1,20})=([\w-]{1,40})(?=\s|$)", re.ASCII).findall
-_TIME = finder(r"^(\d{1,10})$")
+_WHOLE_NUMBER = finder(r"^(\d{1,12})$")
+_SIGKILL = 9
 _ENDINGS = {
     "time-limit": "time-limit",
     "preempted": "preempted",
     "cancelled": "cancelled",
     "requeued": "cancelled",
     "lost": "node-failure",
+    "hang": "hang",
 }
+# Printed to a fixed number of decimals, a small learning rate only looks like 0.
+_ROUNDED_LR = re.compile(r"\blr=0\.00+(?![\deE])").search
 
 
 def _read_own_step(log: Log, match: Match) -> None:
-    if match[1].startswith("stopped: ") and "$" not in match[1]:
-        log.attempt.gave_up = Finding("crash", log.line, OWN, detail=match[1].partition(" ")[2])
+    if match[1].startswith(("stopped: ", "confirmed: ", "note: ")):
+        # A CI job may echo the command that prints such a line, in quotes.
+        if match[1].startswith("stopped: ") and not before(match).endswith(("'", '"')):
+            why = match[1].removeprefix("stopped: ").strip()
+            log.attempt.stopped = log.attempt.stopped or Finding("crash", log.line, OWN, detail=why)
         return
     figures = {name: float(text.replace(",", "")) for name, text in _FIGURES(match[1])}
     if len(figures) < match[1].count("="):
         figures |= dict.fromkeys(_NOT_FINITE(match[1]), nan)
     get = figures.get
+    if get("lr") == 0 and _ROUNDED_LR(match[1]):
+        del figures["lr"]
     step = int(figures["step"]) if "step" in figures else None
     if log.wants_time(OWN):
         speeds = ("step_s", "samples_per_s", "tokens_per_s")
@@ -79,7 +89,7 @@ def _read_own_step(log: Log, match: Match) -> None:
 
 
 def _read_job_line(log: Log, match: Match) -> None:
-    """Keeps the first job, and the first that contradicts it. A requeued job prints it again."""
+    """Keep the first job line, and the first that contradicts it. A restart prints it again."""
     if not (pairs := parse_job_line(match[0])):
         return
     log.start_attempt()
@@ -94,26 +104,51 @@ def _differ(pairs: dict[str, str], other: dict[str, str]) -> bool:
 
 def _read_attempt(log: Log, match: Match) -> None:
     pairs = dict(_PAIRS(match[1]))
-    time_s, ending = whole(_TIME(pairs.get("time", ""))), pairs.get("ended")
+    time_s, step = (whole(_WHOLE_NUMBER(pairs.get(key, ""))) for key in ("time", "step"))
+    ending = pairs.get("ended")
     if not ending:
         log.start_attempt()
-        log.attempt.started_s = time_s
+        log.attempt.started_s, log.attempt.start_step = time_s, step
         return
     # An attempt that was lost is written off by the next, which may have printed its job line.
     is_late = ending == "lost" and log.attempt.is_blank and len(log.attempts) > 1
     attempt = log.attempts[-2] if is_late else log.attempt
     attempt.ended_s = None if ending == "lost" else time_s
+    if step is not None:
+        attempt.saved_step = step
     attempt.exit_ok = ending == "exit-0"
     attempt.restarts = pairs.get("next") == "restart"
     attempt.saved_last_step = pairs.get("next") == "finished"
     if not attempt.exit_ok:
         kind = _ENDINGS.get(ending, "crash")
         detail = ending.replace("exit-", "exit status ") if kind == "crash" else ""
-        attempt.failures.setdefault(kind, Finding(kind, log.line, "Slurm", detail=detail))
+        source = OWN if kind == "hang" else BACK_END
+        attempt.failures.setdefault(kind, Finding(kind, log.line, source, detail=detail))
+        if ending == f"exit-{128 + _SIGKILL}":
+            attempt.failures.setdefault("killed", Finding("killed", log.line, OWN))
 
 
 def _read_saved_step(log: Log, match: Match) -> None:
-    log.attempt.saved_last_step = int(match[1]) >= int(match[2])
+    attempt, step = log.attempt, int(match[1])
+    # Before any attempt, this line says that the job found its last step saved already.
+    if attempt.is_blank:
+        attempt.start_step = step
+    attempt.saved_step, attempt.saved_last_step = step, step >= int(match[2])
+
+
+def _read_checkpoint_dir(log: Log, match: Match) -> None:
+    if not (log.checkpoint_dir or "$" in match[1]):
+        log.checkpoint_dir = match[1].strip()
+
+
+def _resumes(word: str, pattern: str, offset: int = 0) -> Format:
+    """A line in which a trainer says from which step's checkpoint it starts."""
+
+    def read(log: Log, match: Match) -> None:
+        if log.attempt.start_step is None and not log.attempt.has_steps:
+            log.attempt.start_step = int(match[1]) + offset
+
+    return Format(word, pattern, read)
 
 
 def _read_success(log: Log, _: Match) -> None:
@@ -132,6 +167,8 @@ _BAD_ITERATIONS = finder(r"nan iterations: {1,3}([1-9])")
 _LOSS_SCALE = finder(rf"loss scale: {_FLOAT}")
 _ALLOCATED = finder(rf"max allocated: {NUMBER}")
 _RESERVED = finder(rf"max (?:reserved|cached): {NUMBER}")
+_BRIDGE_ALLOCATED = finder(rf"mem-max-allocated-gigabytes: {NUMBER}")
+_BRIDGE_RESERVED = finder(rf"mem-max-reserved-gigabytes: {NUMBER}")
 _ARGUMENT = r" \.{3,50} "
 
 
@@ -169,6 +206,16 @@ def _read_megatron_memory(log: Log, match: Match) -> None:
         MEGATRON,
         allocated_gib=(number(_ALLOCATED(match[2])) or 0) / per_gib,
         reserved_gib=(number(_RESERVED(match[2])) or 0) / per_gib,
+    )
+
+
+def _read_bridge_memory(log: Log, match: Match) -> None:
+    """Read Megatron Bridge's memory line, whose gigabytes are 10^9 bytes."""
+    gib_per_gigabyte = 1e9 / 2**30
+    log.peak(
+        MEGATRON,
+        allocated_gib=(number(_BRIDGE_ALLOCATED(match[1])) or 0) * gib_per_gigabyte,
+        reserved_gib=(number(_BRIDGE_RESERVED(match[1])) or 0) * gib_per_gigabyte,
     )
 
 
@@ -235,6 +282,7 @@ _METRIC = rf"['\"]? {{0,40}}[:=] {{1,40}}['\"]?(-?){NUMBER}(MB)?"
 _DESCRIBED = re.compile(r":(?<=[A-Za-z)]:) {1,3}\d{1,3}%\|")
 _HF_GRAD_NORM = finder(rf"'grad_norm': '?{_FLOAT}")
 _HF_LR = finder(rf"'learning_rate': '?{_FLOAT}")
+_HF_MEAN_LOSS = finder(rf"'train_loss': '?{_FLOAT}")
 _MEMORY_METRICS = (
     "before_init_mem_gpu",
     "init_mem_gpu_alloc_delta",
@@ -244,13 +292,17 @@ _MEMORY_METRICS = (
 
 
 def _read_bar(log: Log, match: Match) -> None:
-    """Any program may draw a bar, so each is kept aside until one proves to count the steps."""
+    """Read a progress bar. Any program may draw one, so it waits until it proves to count steps."""
     step, steps, rate, unit = int(match[1]), int(match[2]), number(match[3]), match[4]
     if _DESCRIBED.search(before(match)) or not rate:
         return
     if log.notes.get("training_bar") == steps:
         source, log.notes["bar_step"] = HUGGING_FACE, step
         log.advance(HUGGING_FACE, step)
+        # The Trainer's log names no step. The bar that is drawn right after it does.
+        zero_lr = log.progress[HUGGING_FACE].zero_lr
+        if log.notes.pop("log_line", None) == (zero_lr and zero_lr.line) and zero_lr:
+            zero_lr.step = step
     else:
         source = _bar(steps)
         log.notes.update(latest_bar=steps, latest_bar_step=step)
@@ -267,9 +319,14 @@ def _read_hf_log(log: Log, match: Match) -> None:
         log.notes["bar_step"] = log.notes["latest_bar_step"]
     step = int(log.notes["bar_step"]) if "bar_step" in log.notes else None
     if match[1] == "train_runtime":
-        log.advance(HUGGING_FACE, step)
+        # It prints a summary even if its checkpoint was at the last step, with a loss of 0.
+        if not log.attempt.has_steps and number(_HF_MEAN_LOSS(match[3])) == 0:
+            log.attempt.saved_step = log.attempt.start_step = log.attempt.start_step or step or 0
+        else:
+            log.advance(HUGGING_FACE, step)
         log.attempt.trainer_done = True
         return
+    log.notes["log_line"] = log.line
     loss, grad_norm = number(match[2]), number(_HF_GRAD_NORM(match[3]))
     if loss == 0 and grad_norm is not None and not isfinite(grad_norm):
         loss = nan  # its logging_nan_inf_filter prints such a loss as 0
@@ -356,7 +413,7 @@ def _read_bert_clock(log: Log, match: Match) -> None:
 
 
 def _read_any_loss(log: Log, match: Match) -> None:
-    """Of any other trainer, only near a NaN: enough to tell whether the loss came back."""
+    """Read an unknown trainer's loss near a NaN, to tell whether the loss came back."""
     if (loss := number(match[1])) is None:
         return
     if isfinite(loss):
@@ -370,7 +427,13 @@ STEP_FORMATS = (
     Format(JOB_LINE_PREFIX, rf"{JOB_LINE_PREFIX}{REST}", _read_job_line),
     Format(f"{OWN}-attempt:", rf"{OWN}-attempt: attempt=\d{REST}", _read_attempt),
     Format(f"{OWN}-progress:", rf"-progress: step={COUNT} last_step={COUNT}", _read_saved_step),
-    Format("COMPLETED", r"Slurm job \d{1,12}: COMPLETED", _read_success),
+    Format("Checkpoints:", rf"Checkpoints: (?=[/~.]){REST}", _read_checkpoint_dir),
+    Format("COMPLETED", r"(?:Slurm|Local|Kubernetes) job [\w./-]{1,253}: COMPLETED", _read_success),
+    _resumes(
+        "successfully", rf"loaded checkpoint from [^\r\n]{{1,400}} at iteration {{1,9}}{COUNT}"
+    ),
+    _resumes("Continuing", rf"Continuing training from global step {COUNT}"),
+    _resumes("starts", rf"Training starts at step {COUNT}", offset=-1),
     Format("succeeded", r"Job succeeded(?=\s*$|[\r\n])", _read_success),
     _setting("the launcher", "ranks_per_node", "--nproc", rf"--nproc[_-]per[_-]node[= ]{COUNT}"),
     _setting("the launcher", "ranks_per_node", "--num_gpus", rf"--num_gpus[= ]{COUNT}"),
@@ -378,6 +441,7 @@ STEP_FORMATS = (
         "elapsed", rf"elapsed time per iteration \((ms|s)\): {NUMBER}{REST}", _read_megatron_step
     ),
     Format("allocated:", rf"memory \((MB|GB)\) \|{REST}", _read_megatron_memory),
+    Format("mem-max-allocated-gigabytes", rf"memory \(GB\) \|{REST}", _read_bridge_memory),
     _setting(MEGATRON, "world_size", "world", rf"using world size: {COUNT}, data-parallel"),
     _setting(MEGATRON, "global_batch", "_size", rf" global_batch_size{_ARGUMENT}{COUNT}"),
     _setting(MEGATRON, "lr", "." * 40, rf" lr{_ARGUMENT}{NUMBER}"),

@@ -1,4 +1,4 @@
-"""What a trainer's steps add up to, in constant memory: their speed, their loss and their rate."""
+"""What a trainer's steps add up to, in constant memory: their speed, loss and learning rate."""
 
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class StepTimes:
         self._random = Random(0)  # the same log must give the same figures
 
     def add(self, step: int | None, figures: Figures) -> None:
-        """An early step counts once, so that no rank's copy of the warm-up gets through."""
+        """Add a step's figures. An early step counts once, however many ranks print it."""
         if step is not None:
             if step in self._steps:
                 return
@@ -82,6 +82,15 @@ class BadSteps:
     certain: bool = False  # fp16's loss scaling cannot explain them
 
 
+@dataclass(slots=True)
+class ZeroLearningRate:
+    """The latest reports, in all of which the learning rate is 0."""
+
+    line: int  # of the first
+    step: int | None
+    reports: int = 0
+
+
 class Progress:
     """How far one trainer got, and with what loss. Attempts are joined by their steps."""
 
@@ -99,7 +108,7 @@ class Progress:
         self.restart(0)
 
     def restart(self, attempt: int) -> None:
-        """An attempt goes back to a checkpoint, which undoes whatever went wrong after it."""
+        """Start another attempt. It goes back to a checkpoint, which undoes what went wrong."""
         self._attempt = attempt
         self._furthest = self._lr_step = -1
         self._reports = 0
@@ -109,11 +118,12 @@ class Progress:
         self.highest_lr_line = 0
         self._lr = self._largest_lr_rise = 0.0
         self._lr_reports = 0
+        self.zero_lr: ZeroLearningRate | None = None
 
     def add(self, line: int, step: int | None, loss: float | None, lr: float | None) -> None:
-        """A healthy report, or one of a step that was skipped."""
+        """Add the report of a step that was healthy, or that was skipped."""
         self._reach(step)
-        # A progress bar may have told the step already, so the rate keeps its own.
+        # A progress bar may have told the step already, so the learning rate has its own count.
         if lr is not None and isfinite(lr) and (step is None or step > self._lr_step):
             self._lr_step = self._lr_step if step is None else step
             if self._lr and lr - self._lr > self._largest_lr_rise:
@@ -122,6 +132,11 @@ class Progress:
                 self.highest_lr, self.highest_lr_line = lr, line
             self._lr = lr
             self._lr_reports += 1
+            if lr:
+                self.zero_lr = None
+            else:
+                self.zero_lr = self.zero_lr or ZeroLearningRate(line, step)
+                self.zero_lr.reports += 1
         # A pipeline's stages that have no loss print a negative one.
         if loss is not None and loss >= 0:
             self._streak, self.last_line = None, line
@@ -141,7 +156,7 @@ class Progress:
 
     @property
     def bad_steps(self) -> BadSteps | None:
-        """Those that the run did not get over: it ends with them, or has many."""
+        """The NaN or infinite steps, if the run ends with them or has many."""
         streak, every = self._streak, self._all_bad
         if streak and (streak.certain or streak.reports >= _PERSISTENT_REPORTS):
             return streak
@@ -162,10 +177,13 @@ class Progress:
 
     @property
     def peak_lr_bound(self) -> float | None:
-        """Once the rate has risen and fallen: its peak was at most one rise above the highest."""
+        """The most that the learning rate's peak can have been, if the reports show that.
+
+        Once it has risen and fallen, the peak was at most one rise above the highest report.
+        """
         if self._largest_lr_rise and self._lr < self.highest_lr:
             return self.highest_lr + self._largest_lr_rise
-        # A rate that never moved is the peak, unless the attempt began in the tail of a schedule.
+        # A constant learning rate is the peak, unless the attempt began late in a schedule.
         is_constant = self._lr == self.highest_lr and not self._largest_lr_rise
         is_whole = (self.step or 0) <= self._lr_reports * self.interval
         if is_constant and is_whole and self._lr_reports >= _PERSISTENT_REPORTS:

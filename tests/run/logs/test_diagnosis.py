@@ -1,3 +1,5 @@
+import textwrap
+
 import pytest
 
 from tests.plan.measurements.helpers import key
@@ -18,6 +20,8 @@ JOB = key(nodes=1, micro_batch=16, gradient_steps=4)  # 8 GPUs, and a global bat
 FALLING = [5 - step / 10 for step in range(20)]
 ECC = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
 TRACEBACK = "[rank3]: Traceback (most recent call last):\n[rank3]: KeyError: 'text'\n"
+LINK_DOWN = "n2:5:6 [0] net_ib.cc:1 NCCL WARN NET/IB : Got completion with error 12, opcode 0\n"
+SIGKILL = "E0101 api.py:1] failed (exitcode: -9) local_rank: 3 (pid: 77) of binary: python\n"
 ROOT_CAUSE = "Root Cause (first observed failure):\n[0]:\n  host      : n7\n  rank      : 3 (3)\n"
 
 
@@ -54,11 +58,38 @@ def hf(losses, norms):
         "best loss: inf",
         "loading nanoGPT's info on inference and financial data",
         TRACEBACK + "retrying the download",
+        LINK_DOWN,
+        "[E socket.cpp:1] [c10d] The client socket has timed out after 60s while trying to connect"
+        " to (n1, 29500).",
     ],
 )
 def test_a_healthy_log_may_mention_a_failure(text):
     run = diagnosed(training(FALLING[:9]) + text + "\n" + training(FALLING[9:], first=10), JOB)
     assert [finding.kind for finding in run.findings] == ["speed"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[W socket.cpp:1] [c10d] The client socket has failed to connect to [n1]:29500 (errno: 97)",
+        "[W socket.cpp:1] [c10d] The server socket has failed to bind to [::]:29500 (errno: 98)",
+        "n1:5:6 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/RoCE ; OOB eth0:192.0.2.1<0>",
+        "n1:5:6 [0] ibvwrap.cc:1 NCCL WARN Failed to open libibverbs.so[.1]",
+        "n1:5:6 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via direct shared memory",
+        "WARNING: could not find the metadata file; will not load any checkpoints",
+        "There were missing keys in the checkpoint model loaded: ['lm_head.weight'].",
+        '    if "No space left on device" in str(error):',
+        "Killed the old evaluation server\nworkers to be Killed",
+        "jobmatrix: note: last time the log said No space left on device",
+        "jobmatrix: confirmed: step=900 world_size=4 loss=nan",
+        '$ stop() { echo "jobmatrix: stopped: $1"; }',
+        "Exception ignored in: <function Pool.__del__>\n" + TRACEBACK.replace("[rank3]: ", ""),
+        TRACEBACK + 100 * "working\n",
+    ],
+)
+def test_a_healthy_log_may_end_in_a_warning(text):
+    run = diagnosed(training(FALLING) + text + "\n", JOB, last_step=20)
+    assert (run.status, [finding.kind for finding in run.findings]) == ("completed", ["speed"])
 
 
 @pytest.mark.parametrize(
@@ -104,9 +135,14 @@ def test_a_divergence_is_not_hidden_by_a_clean_exit(log, kind):
         (new_oom() + watchdog(0), "oom"),
         (watchdog(0) + TIME_LIMIT, "nccl-timeout"),
         (ECC + "RuntimeError: CUDA error: out of memory\n", "gpu-fault"),
+        (TRACEBACK + watchdog(0), "crash"),
+        (TRACEBACK + LINK_DOWN + watchdog(0), "crash"),
+        (LINK_DOWN + new_oom(), "oom"),
+        (watchdog(0) + LINK_DOWN, "network"),
+        (SIGKILL + LINK_DOWN, "host-oom"),
         (watchdog(0) + "srun: error: Node failure on n2\n", "node-failure"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_what_followed_the_first_cause_is_only_mentioned(log, kind):
     (cause,) = diagnosed(log).failures
@@ -114,8 +150,8 @@ def test_what_followed_the_first_cause_is_only_mentioned(log, kind):
     assert "what followed from it" in cause.advice[-1]
 
 
-def test_a_timeout_points_to_the_exception_before_it():
-    advice = findings(TRACEBACK + watchdog(0))["nccl-timeout"]["advice"]
+def test_a_timeout_points_to_an_exception_long_before_it():
+    advice = findings(TRACEBACK + 2000 * "working\n" + watchdog(0))["nccl-timeout"]["advice"]
     assert advice[-1] == "look first at line 2: KeyError: 'text' (rank 3)"
 
 
@@ -228,8 +264,22 @@ def test_a_scheduled_rate_is_held_to_its_peak(rates, is_solved):
         ("Slurm job 7: TIMEOUT\n", "unfinished", "time limit"),
         ("Slurm job 7: NODE_FAIL\n", "failed", "a node failed"),
         ("Slurm job 7: COMPLETED\n", "completed", ""),
+        ("Local job 7: COMPLETED\n", "completed", ""),
+        ("Local job 7: CANCELLED\n", "unfinished", "it was cancelled"),
+        ("Kubernetes job demo-1a2b: COMPLETED\n", "completed", ""),
+        ("Kubernetes job demo-1a2b: PREEMPTED\n", "unfinished", "Kubernetes preempted"),
+        ("Kubernetes job demo-1a2b: FAILED\n", "failed", "FAILED"),
+        (attempt(SIGKILL, ending="hang next=restart"), "failed", "the job hung"),
+        (attempt(training(FALLING)) + "jobmatrix: stopped: $X is 2\n", "failed", "$X is 2"),
+        (new_oom() + "jobmatrix: stopped: no restart is left\n", "failed", "no restart is left"),
+        (
+            attempt("", ending="cancelled") + "jobmatrix: stopped: it was cancelled\n",
+            "unfinished",
+            "it was cancelled",
+        ),
+        (attempt(TRACEBACK, ending="exit-0"), "failed", "KeyError"),
     ],
-    ids=range(11),
+    ids=range(21),
 )
 def test_how_a_job_ended(log, status, reason):
     run = diagnosed(log, JOB, last_step=20)
@@ -274,7 +324,7 @@ def test_deepspeeds_own_step_lines():
     ("line", "kind"),
     [
         ("ValueError: nan loss encountered", "nan"),
-        ("torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError", "world-size"),
+        ("torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError", "rendezvous"),
         (
             "ValueError: You set `num_nodes=1` in Lightning, but the number of nodes configured in"
             " SLURM `--nodes=4` does not match.",
@@ -284,3 +334,134 @@ def test_deepspeeds_own_step_lines():
 )
 def test_the_failures_of_other_frameworks(line, kind):
     assert kinds(line + "\n") == [kind]
+
+
+FRAME = 'Traceback (most recent call last):\n  File "a.py", line 9, in <module>\n    main()\n'
+TRACEBACKS = {
+    "any name": (FRAME + "omegaconf.MissingMandatoryValue: lr\n", "MissingMandatoryValue: lr"),
+    "no message": (FRAME + "KeyboardInterrupt\n", "KeyboardInterrupt"),
+    "cut short": (FRAME, "a traceback that is cut short"),
+    "chained": (FRAME + "KeyError: 1\n" + 20 * FRAME + "TypeError: x\n", "KeyError: 1"),
+    "a signal": (FRAME + "api.SignalException: got signal: 1\n", "got signal: 1"),
+    "any prefix": (textwrap.indent(FRAME + "KeyError: 1\n", "(worker pid=7) "), "KeyError: 1"),
+    "a bar is drawn again": (FRAME + "KeyError: 1\n" + bar(["2.00s/it"]), "KeyError: 1"),
+}
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("name", TRACEBACKS)
+def test_a_log_that_ends_in_a_traceback_has_crashed(name, line_end):
+    traceback, words = TRACEBACKS[name]
+    log = bar(["2.00s/it"]) + "\n" + hf([2], [1]) + traceback
+    run = diagnosed(log.replace("\n", line_end))
+    assert (run.status, [failure.kind for failure in run.failures]) == ("failed", ["crash"])
+    assert run.reason.endswith(words)
+
+
+def test_a_traceback_after_a_clean_finish_is_shown_but_fails_nothing():
+    run = diagnosed(attempt(training(FALLING) + TRACEBACK), JOB, last_step=20)
+    assert run.status == "completed"
+    assert "KeyError" in run.earlier_failures[0].message
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (SIGKILL + "errors.ChildFailedError: \n", ["host-oom"]),
+        ("srun: error: n4: task 2: Killed\n", ["host-oom"]),
+        ("run.sh: line 12:  4711 Killed                  python train.py\n", ["host-oom"]),
+        ("loading the data\nKilled\n", ["host-oom"]),
+        (attempt("", ending="exit-137"), ["host-oom"]),
+        (TIME_LIMIT + SIGKILL, ["time-limit"]),
+        (attempt(SIGKILL, ending="cancelled"), []),
+        (watchdog(0) + SIGKILL, ["nccl-timeout"]),
+        (TRACEBACK + "srun: error: n4: task 2: Killed\n", ["crash"]),
+        ("jobmatrix: stopped: the batch is wrong\n" + SIGKILL, ["crash"]),
+    ],
+    ids=range(10),
+)
+def test_sigkill_is_put_down_to_host_memory_only_if_nothing_else_explains_it(log, expected):
+    assert kinds(log) == expected
+
+
+def test_a_failed_save_is_shown_although_the_job_went_on():
+    full = "OSError: [Errno 28] No space left on device\n"
+    run = diagnosed(training(FALLING[:9]) + full + training(FALLING[9:], first=10), last_step=20)
+    assert ([f.kind for f in run.earlier_failures], run.failures) == (["storage"], ())
+    assert kinds(attempt(training(FALLING) + full)) == ["storage"]
+
+
+def scheduled(rates):
+    """The Trainer logs every 100 steps of 2,000, and then draws its bar again."""
+    return "".join(
+        f"{{'loss': 2.0, 'learning_rate': {rate}}}\n5%|#| {100 * n}/2000 [00:02<00:10, 1.00it/s]\n"
+        for n, rate in enumerate(rates, 1)
+    )
+
+
+def test_a_learning_rate_that_is_stuck_at_zero():
+    found = findings(scheduled([3e-5, 2e-5, 1e-5, *[0.0] * 17]))["lr-zero"]
+    assert found["message"] == "the learning rate is 0 from step 400 of 2,000"
+    assert kinds(megatron([1] * 100, lr=0)) == ["lr-zero"]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        scheduled([*[1e-5] * 19, 0.0]),
+        scheduled([0.0, 0.0, 0.0, *[1e-5] * 17]),
+        megatron([1] * 20, lr=0),
+        training([2] * 100, suffix=" lr=0.0000"),
+    ],
+    ids=["the last step", "a slow start", "a few skipped steps", "rounded"],
+)
+def test_a_learning_rate_may_touch_zero(log):
+    assert kinds(log) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("Assertion `Loss or gradient norm is not finite. Stopping before the update.`", "nan"),
+        ("input sequence length (2050) must be a multiple of 2 * the group size (4)", "layout"),
+        ("RuntimeError: Timed out waiting 1800000ms for recv operation to complete", "hang"),
+    ],
+)
+def test_messages_that_name_no_rank(line, kind):
+    assert kinds(line + "\n") == [kind]
+
+
+def test_megatron_bridges_gigabytes_are_decimal():
+    line = (
+        "memory (GB) | mem-max-allocated-gigabytes: 53.687 | mem-max-reserved-gigabytes: 64.425\n"
+    )
+    expected = {"allocated_gib": 50, "reserved_gib": 60}
+    assert diagnosed(line).memory.figures == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("samples_per_s", "steps_per_s", "is_solved"),
+    [(204.8, 0.4, True), (3.333, 0.007, True), (102.4, 0.4, False), (3.333, 0.013, False)],
+)
+def test_the_trainers_final_speeds_show_its_batch(samples_per_s, steps_per_s, is_solved):
+    summary = (
+        f"{{'train_runtime': 50.0, 'train_samples_per_second': {samples_per_s},"
+        f" 'train_steps_per_second': {steps_per_s}, 'train_loss': 2.1}}\n"
+    )
+    assert kinds(summary, JOB, last_step=20) == ([] if is_solved else ["batch-mismatch"])
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "jobmatrix-progress: step=20 last_step=20\nSlurm job 7: COMPLETED\n",
+        attempt("  successfully loaded checkpoint from /runs/a [ t 0, p 0 ] at iteration 20\n"),
+        attempt("{'train_runtime': 0.01, 'train_loss': 0.0}\n", ending="exit-0"),
+        "jobmatrix-attempt: attempt=1 step=20 time=1\n"
+        "jobmatrix-attempt: attempt=1 ended=exit-0 step=20 time=9 next=finished\n",
+    ],
+    ids=range(4),
+)
+def test_a_job_that_trained_no_step_has_not_completed(log):
+    run = diagnosed(log, JOB, last_step=20)
+    assert (run.status, "trained no step" in run.reason) == ("unfinished", True)

@@ -73,7 +73,7 @@ REPORTS = {
     "alibaba/Pai-Megatron-Patch#60": (
         f"{TRACEBACK}AssertionError: Rank 6: {BAD_NORM} in backwards pass."
         " Device: 6, node: gpu17\n",
-        ("nan", {"rank": 6, "node": "gpu17"}, "lower rate"),
+        ("nan", {"rank": 6, "node": "gpu17"}, "lower learning rate"),
     ),
     "hiyouga/LlamaFactory#251": (
         f"{TRACEBACK}    raise Exception(\nException: Current loss scale already at minimum -"
@@ -86,7 +86,7 @@ REPORTS = {
     ),
     "OpenNMT/OpenNMT-tf#744": (
         f"{TRACEBACK}RuntimeError: Model diverged with loss = NaN.\n",
-        ("nan", {"source": "TensorFlow"}, "lower rate"),
+        ("nan", {"source": "TensorFlow"}, "lower learning rate"),
     ),
     "modelscope/ms-swift#8219": (
         "ValueError: num_query_groups (4) must be a multiple of tensor_model_parallel_size (8).\n",
@@ -124,6 +124,89 @@ REPORTS = {
         "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-01-01T10:00:00"
         " DUE TO PREEMPTION ***\n",
         ("preempted", {}, "slurm.restarts"),
+    ),
+    "NVIDIA/nccl#1814": (
+        "gpu17:5:6 [1] ib_plugin.c:1 NCCL WARN NET/IB : Got completion from peer 192.0.2.4<4100>"
+        " with status=12 opcode=0 len=0 vendor err 129 (Recv)\n",
+        ("network", {"node": "gpu17", "peer": "192.0.2.4"}, "ibstat"),
+    ),
+    "NVIDIA/nccl-tests#206": (
+        "gpu17:5:6 [0] misc/ibvwrap.cc:1 NCCL WARN Call to ibv_reg_mr_iova2 failed with error"
+        " Cannot allocate memory\n",
+        ("network", {"node": "gpu17"}, "ulimit -l"),
+    ),
+    "NVIDIA/nccl#799": (
+        "gpu17:5:6 [3] NCCL INFO NET/IB : Using [0]mlx5_1:1/RoCE\ngpu17:5:7 [3] misc/ibvwrap.cc:1"
+        " NCCL WARN Call to ibv_modify_qp failed with error No such device\n",
+        ("network", {"line": 2}, "NCCL_IB_GID_INDEX"),
+    ),
+    "sgl-project/sglang#3820": (
+        "gpu17:5:5 [6] misc/socket.cc:1 NCCL WARN socketPollConnect: Connect to 192.0.2.4<4100>"
+        f" returned 113(No route to host)\n{TRACEBACK}RuntimeError: NCCL error: system error\n",
+        ("network", {"peer": "192.0.2.4"}, "NCCL_SOCKET_IFNAME"),
+    ),
+    "rwth-i6/returnn#1829": (
+        f"{TRACEBACK}RuntimeError: [enforce fail at a.cc:1] . PytorchStreamWriter failed writing"
+        f" file data/7: file write failed\n\n{TRACEBACK}RuntimeError: [enforce fail at a.cc:2] ."
+        " unexpected pos 640 vs 532\n",
+        ("storage", {"line": 3}, "quota"),
+    ),
+    "open-mmlab/mmdetection#12069": (
+        f"Saving checkpoint at 3 epochs\n{TRACEBACK}OSError: [Errno 122] Disk quota exceeded\n",
+        ("storage", {}, "df -i"),
+    ),
+    "hiyouga/LlamaFactory#5155": (
+        f"{TRACEBACK}safetensors_rust.SafetensorError: Error while serializing: IoError(Os {{ code:"
+        ' 28, kind: StorageFull, message: "No space left on device" })\n',
+        ("storage", {}, "keep fewer checkpoints"),
+    ),
+    "pytorch/pytorch#108861": (
+        f"{TRACEBACK}RuntimeError: DataLoader worker (pid 77) is killed by signal: Bus error. It is"
+        " possible that dataloader's workers are out of shared memory.\n",
+        ("shared-memory", {}, "--shm-size"),
+    ),
+    "NVIDIA/nccl#342": (
+        "include/shm.h:1 NCCL WARN Call to posix_fallocate failed: No space left on device\n"
+        "include/shm.h:2 NCCL WARN Error while creating shared memory segment nccl-shm-recv-1\n",
+        ("shared-memory", {"line": 1}, "--shm-size"),
+    ),
+    "pytorch/ci-infra#490": (
+        "gpu17:5:6 [0] misc/shmutils.cc:1 NCCL WARN Error: failed to extend /dev/shm/nccl-a to 4096"
+        " bytes, error: No space left on device (28)\n",
+        ("shared-memory", {"node": "gpu17"}, "emptyDir"),
+    ),
+    "pytorch/pytorch#79388": (
+        f"{TRACEBACK}TimeoutError: The client socket has timed out after 90s while trying to"
+        " connect to (gpu01, 29400).\nsrun: error: gpu17: task 1: Exited with exit code 1\n",
+        ("rendezvous", {"node": "gpu17", "peer": "gpu01"}, "gpu01:29400 did not answer (on gpu17)"),
+    ),
+    "meta-pytorch/torchtune#1025": (
+        f"{TRACEBACK}torch.distributed.DistNetworkError: The server socket has failed to listen on"
+        " any local network address. (errno: 98 - Address already in use).\n",
+        ("rendezvous", {}, "another MASTER_PORT"),
+    ),
+    "open-mmlab/mmdetection#4835": (
+        f"{TRACEBACK}RuntimeError: [enforce fail at a.cc:1] . PytorchStreamReader failed reading"
+        " zip archive: failed finding central directory\n",
+        ("resume", {}, "an earlier checkpoint"),
+    ),
+    "NVIDIA/Megatron-LM#4378": (
+        "[rank2]: RuntimeError: Missing key in checkpoint state_dict: rerun_state/shard_2_8\n",
+        ("resume", {"rank": 2}, "rerun_state/shard_2_8"),
+    ),
+    "deepspeedai/DeepSpeed#3160": (
+        "[INFO] [launch.py:1:sigkill_handler] Killing subprocess 77\n"
+        "[ERROR] [launch.py:2:sigkill_handler] ['python', 'a.py'] exits with return code = -9\n",
+        ("host-oom", {"signal": 9}, "most likely"),
+    ),
+    "deepspeedai/DeepSpeed#3989": (
+        "[ERROR] [launch.py:2:sigkill_handler] ['python', 'a.py'] exits with return code = -11\n",
+        ("crash", {}, "return code = -11"),
+    ),
+    "huggingface/nanotron#250": (
+        f"{TRACEBACK}ValueError: ('The number of process requires to run all replicas (32)',"
+        " 'must be equal to the world size (4).')\n",
+        ("layout", {"needed": 32, "world_size": 4}, "nanotron refused"),
     ),
 }
 
