@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from matrix.check.validator import validate as validator
+from matrix.check.validator.files import NOT_TRAINING
 from matrix.check.validator.validate import Report
 from matrix.cli import options as flags
 from matrix.cli import validate_report
@@ -181,7 +182,7 @@ def _summary(report: Report, fixed: str) -> str:
         cure = "" if is_explained else " (name a file to see why)"
         parts.append(f"not checked: {listing(gaps, 'and')}{cure}")
     if others := report.passed_over:
-        kinds = [f"{kind} ({number:,})" for kind, number in others.items() if kind]
-        among = f", among them {listing(kinds, 'and')}" if kinds else ""
+        tools = others.get(NOT_TRAINING)
+        among = f" ({tools:,} for tests, inference or other tools)" if tools else ""
         parts.append(f"passed over {count(sum(others.values()), 'other file')}{among}")
     return "; ".join(filter(None, parts))

@@ -9,7 +9,7 @@ _TEST_RUNNER = re.compile(r"(^|/)(pytest|py\.test|unittest|coverage|nosetests|to
 _TEST_PROGRAM = re.compile(r"^test_|_test\.py$")
 _TOOL = re.compile(
     "conver[st]|eval|infer|generat|serve|predict|tokeniz|preproc|hf2|2hf|export|deploy|merge"
-    "|quantiz|rollout|download"
+    "|quantiz|rollout|download|prepare|[nr]ccl|all.?reduce"
 )
 
 

@@ -201,6 +201,10 @@ def _add_stated_size(job: InferredJob) -> None:
     for quantity in ("nodes", "gpus_per_node", "gpus"):
         if (value := job.settings.get(quantity)) and value.assumed:
             job.guess = f"{value.name} is {value.text} only by default"
+    is_started_unseen = command.is_direct and not (command.is_ci or command.allocations)
+    value = job.settings.get("gpus_per_node") if is_started_unseen else None
+    if value and value.name in names.GPUS_PER_NODE and value.name not in command.config:
+        job.guess = f"no launcher is seen to use {value.name}"
 
 
 def _find_settings(

@@ -38,8 +38,7 @@ class PartialSetup:
     has_layout: bool
     seq_len: int | None
     split: Split | None
-    has_steps: bool  # the gradient steps are those that the pipeline's schedule sees
-    stated_choices: tuple[str, ...]
+    unstated: frozenset[str]  # what is not itself found at fault; see `check_setup`
     can_estimate: bool
 
     @cached_property
@@ -69,13 +68,8 @@ class PartialSetup:
         return replace(setup, model=model, node=replace(setup.node, name=self.node_type))
 
     def _check(self, nodes: int, gpus_per_node: int) -> tuple[Problem, ...]:
-        assumed = CHOICES.keys() - self.stated_choices
-        if not self.seq_len:
-            assumed.add("seq_len")
-        if not self.has_steps:
-            assumed.add("gradient_steps")
         setup = replace(self._on(nodes, gpus_per_node), trainer=self.trainer_as_called)
-        return tuple(check_setup(setup, frozenset(assumed)))
+        return tuple(check_setup(setup, self.unstated))
 
     def _on(self, nodes: int, gpus_per_node: int) -> Setup:
         """The Setup at this size. Where the batch is unknown, it gets one that breaks no rule."""
@@ -104,7 +98,9 @@ _memory = lru_cache(maxsize=1024)(estimate_memory)
 
 def partial_setup(job: InferredJob) -> PartialSetup:
     is_parallel = bool(job.training.used_axes or "etp" in job.counts)
-    by_hand = is_parallel and not job.is_generated
+    by_hand, training = is_parallel and not job.is_generated, job.training
+    if training.pp == 1 < training.vpp and _has_unknown_rules(job):
+        training = replace(training, vpp=1)  # it may well ignore virtual stages with no pipeline
     return _shared_setup(
         model=job.model or (_written_model(job) if by_hand else UNKNOWN_MODEL),
         trainer=job.trainer,
@@ -115,15 +111,35 @@ def partial_setup(job: InferredJob) -> PartialSetup:
         nodes=job.nodes,
         gpus_per_node=job.gpus_per_node,
         gpus=job.gpus,
-        training=job.training,
+        training=training,
         has_layout=job.layout is not None,
         seq_len=job.seq_len,
         split=job.split,
-        # By hand, torchtitan's batch is cut into a pipeline's micro batches by another setting.
-        has_steps=bool(job.split) and (job.is_generated or not job.trainer.torch_pipelining),
-        stated_choices=tuple(job.choices),
+        unstated=_unstated(job),
         can_estimate=bool(job.model and job.gpu),
     )
+
+
+def _unstated(job: InferredJob) -> frozenset[str]:
+    """The choices that the job leaves out, and the values whose use by its trainer is not known."""
+    unstated = CHOICES.keys() - job.choices.keys()
+    # Other programs pad their samples, and have pipeline schedules of their own.
+    is_foreign = _has_unknown_rules(job)
+    if is_foreign or not job.seq_len:
+        unstated.add("seq_len")
+    # By hand, torchtitan's batch is cut into a pipeline's micro batches by another setting.
+    if is_foreign or not job.split or (job.trainer.torch_pipelining and not job.is_generated):
+        unstated.add("gradient_steps")
+    return frozenset(unstated)
+
+
+def _has_unknown_rules(job: InferredJob) -> bool:
+    """Whether a script or a config is for a program that is not in the catalog."""
+    if job.command.is_ci or job.is_generated:
+        return False
+    if job.trainer_is_known:
+        return any(not each.trainer for each in job.command.configs[:1])
+    return job.trainer.name == "generic"
 
 
 def as_solved(job: InferredJob, partial: PartialSetup) -> Job | None:

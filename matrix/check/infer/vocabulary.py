@@ -20,7 +20,7 @@ _COMMON_NAMES = {
         micro_batch_size micro_batch micro_train_batch_size train_micro_batch_size_per_gpu mbs
         per_device_train_batch_size per_device_batch_size per_gpu_train_batch_size
         batch_size_per_gpu batch_size_per_device device_batch_size device_train_microbatch_size
-        micro_batch_size_per_gpu
+        micro_batch_size_per_gpu batch_size_training
         """,
     "gradient_steps": """
         gradient_accumulation_steps grad_accum_steps grad_accumulation_steps grad_acc_steps

@@ -23,7 +23,7 @@ _DESCRIBES_SOMETHING_ELSE = re.compile(
 _NULL = ("null", "Null", "NULL", "None", "~", "")
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")  # OmegaConf's
 # A variable of the environment with a default, as Primus and OmegaConf write it.
-_ENVIRONMENT_DEFAULT = re.compile(r"\$\{(?:[A-Z_0-9]+:|oc\.env:\w+, ?)(\d[\d.e-]*)\}")
+_ENVIRONMENT_DEFAULT = re.compile(r"\$\{(?:([A-Z_0-9]+):|oc\.env:(\w+), ?)(\d[\d.e-]*)\}")
 # Files that are not read, by keys that all stand at their top.
 _OTHER_FORMATS = {
     "a GitHub action": ("runs", "description"),
@@ -53,7 +53,9 @@ def read(source: Source, project: Project) -> Document | None:
     if "MODEL_ARGS" in top:
         job.commands = [_megatron_recipe(reader.values(source), whole)]
     elif not _first_keys().isdisjoint(map(_plain, top)):
-        job.configs = reader.describe([reader.values(source)], {})
+        job.configs = [
+            with_environment(each, {}) for each in reader.describe([reader.values(source)], {})
+        ]
     if job.commands or job.configs:
         return Document(format="config", sources=project.sources, jobs=[job])
     if kind or (Path(source.name).suffix.lower() == ".toml"):
@@ -267,9 +269,17 @@ def _resolved(key: str, values: Mapping[str, Value], entry: Mapping[str, Any]) -
         if key not in values:
             break
         value = values[key]
-    if found := _ENVIRONMENT_DEFAULT.fullmatch(value.text):
-        return value._replace(text=found[1], known=True, editable=False, assumed=True)
     return value
+
+
+def with_environment(config: Config, variables: Mapping[str, Value]) -> Config:
+    """The config as it is read under these variables: `${TP:2}` is TP's value, or else 2."""
+    settings = dict(config.settings)
+    for quantity, value in config.settings.items():
+        if found := _ENVIRONMENT_DEFAULT.fullmatch(value.text):
+            default = value._replace(text=found[3], known=True, editable=False, assumed=True)
+            settings[quantity] = variables.get(found[1] or found[2], default)
+    return config._replace(settings=settings)
 
 
 def _settle_batch(settings: dict[str, Value]) -> None:

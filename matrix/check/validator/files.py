@@ -31,7 +31,7 @@ class Inputs:
         self.named: set[str] = set()
         self.context: set[str] = set()  # read only for comparison
         self._unreadable: set[str] = set()  # of the files that were only found
-        self._has_spec = False
+        self._has_spec, self._is_hook = False, changed
         self._settings = SettingsFinder()
         self._roots: dict[str, Path] = {}  # of the files that were found: the directory given
         self._sources: dict[str, Source] = {}
@@ -100,8 +100,10 @@ class Inputs:
 
         A file that is read only for comparison has none. What could not be checked is shown only
         for a file that was named, or when a spec asks for the value; the summary counts the rest.
+        A hook is also spared the warnings that rest on a guess.
         """
         homes = {job.name: job.document.source.name for job in matrix.jobs}
+        guessed = {job.name for job in matrix.jobs if job.guess and self._is_hook}
 
         def is_wanted(problem: Problem) -> bool:
             file = _file(problem)
@@ -112,7 +114,7 @@ class Inputs:
                 return file in self.named
             if problem.rule == "unchecked":
                 return self._has_spec or home in self.named or matrix.name in self.named
-            return True
+            return problem.severity == "error" or problem.job not in guessed
 
         return list(filter(is_wanted, problems))
 

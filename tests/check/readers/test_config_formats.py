@@ -2,6 +2,7 @@
 
 import pytest
 
+from matrix.check.validator.validate import validate
 from tests.matrices import check_script, only
 
 TORCHTUNE = "model: {_component_: a.b}\nbatch_size: 2\noptimizer: {lr: 2e-5}\n"
@@ -62,3 +63,9 @@ def test_the_batch_on_eight_gpus(name, text, expected):
 )
 def test_a_program_s_own_config_gets_one_message(text):
     assert "not read" in only(check_script(text, "a.yaml"), "no-training-job").message
+
+
+def test_a_script_s_variable_beats_a_config_s_default(write):
+    write("a.yaml", PRIMUS + "{micro_batch_size: '${MBS:4}', global_batch_size: 64}\n")
+    script = write("a.sh", "MBS=8 torchrun --nproc_per_node 8 main.py --config a.yaml\n")
+    assert validate(script).to_json()["jobs"][0]["micro_batch"] == 8

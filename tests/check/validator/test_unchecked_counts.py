@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.matrices import check_script, only
+from tests.matrices import MEGATRON, check_script, only
 
 TRAIN = "t.py --per_device_train_batch_size 4 --learning_rate 1e-4"
 MISSING = f"torchrun --nproc_per_node 8 {TRAIN} --deepspeed absent.json\n"
@@ -66,3 +66,10 @@ def test_gpus_that_fill_no_whole_nodes_settle_nothing():
     report = check_script(f"torchrun --nnodes $N --nproc_per_node 8 {TRAIN}", "a.sh", gpus=12)
     assert report.jobs[0].global_batch is None
     only(report, "unchecked", "note")
+
+
+def test_a_hook_gives_no_warning_that_rests_on_a_default(jobmatrix, write):
+    launcher = "torchrun --nnodes ${NNODES:-1} --nproc_per_node 8"
+    write("a.sh", f"{launcher} {MEGATRON} --tensor-model-parallel-size 16\n")
+    assert "only by default" in jobmatrix("validate", "a.sh").out
+    assert jobmatrix("validate", "--changed", "a.sh").out == ""

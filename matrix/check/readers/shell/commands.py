@@ -30,7 +30,7 @@ _CHORES = frozenset(
     apt apt-get awk aws cat chmod chown clear cp curl cut date df du find free git grep gsutil head
     hostname kill ln ls lscpu mkdir module mount mv nproc nvidia-smi pip pip3 pkill printenv ps rm
     rsync sacct scancel scontrol scp sed sinfo sleep sort squeue sync tail tar tee touch tr trap
-    ulimit unzip wait wandb wc wget which xargs yum
+    ulimit unzip wait wandb wc wget which xargs yum compgen getent ibstat ifconfig ip rocm-smi type
     """.split()  # noqa: SIM905 - a list would take a line a word
 )
 _RANK_VARIABLES = ("SLURM_PROCID", "SLURM_NODEID", "SLURM_LOCALID")

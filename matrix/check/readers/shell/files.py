@@ -10,6 +10,7 @@ from matrix.check.readers.config import (
     config_in_command,
     is_a_training_config,
     names_a_config,
+    with_environment,
 )
 from matrix.check.readers.description import SIDE_CONFIGS, Allocation, Command, Gap, Value
 from matrix.check.readers.project import Project
@@ -157,7 +158,8 @@ class Files:
                 named.append(path)
         command.allocations = allocations
         loaded = [load(path) for path in named]
-        command.configs = self.configs.describe([each for each in loaded if each], command.flags)
+        configs = self.configs.describe([each for each in loaded if each], command.flags)
+        command.configs = [with_environment(each, command.variables) for each in configs]
         if all(each.format in SIDE_CONFIGS for each in command.configs) and (
             own := config_in_command(command)
         ):
