@@ -11,7 +11,7 @@ bert:
     node_types: {DGX1: {nodes: [1, 4, 16]}, DGX2: {nodes: [1, 4, 16, 64]}}
     phases: [{name: '1', seq_len: 128, global_batch: 65536, lr: 6e-3, steps: 7038, max_micro_batch: {DGX1: 16, DGX2: 64}}, {name: '2', seq_len: 512, global_batch: 32768, lr: 4e-3, steps: 1563, max_micro_batch: {DGX1: 4, DGX2: 8}}]
     launch: {script: run.sub}
-  all_jobs: 
+  all_jobs: ""
   jobs:
     - pin: {phase: '1', node_type: DGX1, nodes: 1, micro_batch: 16}
       words: NODE_TYPE=DGX1 GPU_TYPE=v100-sxm2-16gb GPUS_PER_NODE=8 NNODES=1 BATCHSIZE=8192 LR=6e-3 GRADIENT_STEPS=512 PHASE=1
@@ -83,7 +83,7 @@ llama2-70b:
     trainer: megatron
     training: {precision: mixed-bf16, optimizer: adamw, attention: flash, tp: auto, pp: auto, sharding: auto, recompute: auto}
     node_types: {DGXA100: {nodes: [16, 32, 64, 128, 256]}, DGXH100: {nodes: [32, 64, 128, 256]}}
-    phases: [{name: '1', seq_len: 4096, global_batch: 1024, lr: 0.00015, tokens: 2T}]
+    phases: [{name: '1', seq_len: 4096, global_batch: 1024, lr: '1.5e-4', tokens: 2T}]
     slurm: {max_time: 24h, restarts: auto}
     launch: {command: pretrain_gpt.py --data-path data/web_text_document --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model --lr-decay-style cosine --min-lr 1.5e-5 --lr-warmup-fraction 0.0042 --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1}
   all_jobs: --global-batch-size 1024 --lr 1.5e-4 --seq-length 4096 --train-iters 476838 --use-distributed-optimizer --bf16 --sequence-parallel --overlap-grad-reduce --overlap-param-gather --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --exit-signal-handler --save /ckpt --load /ckpt --save-interval N
