@@ -17,7 +17,7 @@ from benchmarks.speed_runs import (
     published_runs,
 )
 from matrix.plan.estimate.memory import fits
-from matrix.plan.solver.search import preferred
+from matrix.plan.solver.ranking import preferred
 
 FEWEST_LAYOUTS = 3
 Group = Sequence[Run]

@@ -16,8 +16,9 @@ from matrix.plan.estimate.memory import estimate_memory
 from matrix.plan.estimate.speed import step_parts
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.after import AfterJob
+from matrix.plan.solver.ranking import TIE_REASONS, cost, preference, smallest
 from matrix.plan.solver.request import Request
-from matrix.plan.solver.search import Search, cost, preference, smallest
+from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
 from matrix.plan.solver.whole_run import held_values
 from matrix.text.numbers import about, as_words, compact, likely_range
@@ -30,7 +31,6 @@ Section = tuple[str, list[Column]]
 _RUNNERS_UP = 5
 _MARKS = {"estimated": "", "calibrated": "c", "measured": "m", "traced": "t"}
 # What lost a tie, for each part of `preference`.
-_TIE_REASONS = ("more axes", "uneven stages", "less memory to spare", "no simpler")
 
 
 def as_text(sections: Iterable[Section], remarks: Iterable[str]) -> str:
@@ -267,6 +267,8 @@ def _layout_arithmetic(setup: Setup) -> Iterator[tuple[str, str]]:
 def _why_this_micro_batch(request: Request, job: Job) -> str:
     if request.micro_batch:
         return "as the spec gives it"
+    if job.speed and job.speed.basis == "measured":
+        return "as in the fastest recorded run"
     if request.max_micro_batch:
         return f"the largest usable divisor of the per-GPU batch, up to {request.max_micro_batch:,}"
     if job.memory:
@@ -283,7 +285,7 @@ def _terms(parts: Mapping[str, float]) -> str:
 
 def _runners_up(setups: Sequence[Setup], evidence: Evidence) -> list[Column]:
     slower = [f"{cost(setup) / cost(setups[0]) - 1:+.1%}" for setup in setups[1:]]
-    why = [_why_second(setup, setups[0]) for setup in setups[1:]]
+    why = [_why_second(setup, setups[0], evidence) for setup in setups[1:]]
     return [
         Column("  layout", [f"  {layout_words(s.training) or 'ddp'}" for s in setups], right=False),
         Column("micro x steps", [f"{s.micro_batch} x {s.gradient_steps}" for s in setups]),
@@ -293,10 +295,14 @@ def _runners_up(setups: Sequence[Setup], evidence: Evidence) -> list[Column]:
     ]
 
 
-def _why_second(setup: Setup, chosen: Setup) -> str:
+def _why_second(setup: Setup, chosen: Setup, evidence: Evidence) -> str:
+    if chosen_s := evidence.step_seconds(chosen):
+        if not (step_s := evidence.step_seconds(setup)):
+            return "not measured"
+        return f"measured {step_s / chosen_s - 1:+.1%}" if step_s >= chosen_s else "too full"
     if cost(setup) <= cost(chosen):
-        parts = zip(_TIE_REASONS, preference(setup), preference(chosen), strict=True)
-        lost = next((reason for reason, its, ours in parts if its != ours), _TIE_REASONS[-1])
+        parts = zip(TIE_REASONS, preference(setup), preference(chosen), strict=True)
+        lost = next((reason for reason, its, ours in parts if its != ours), TIE_REASONS[-1])
         return f"too close to tell; {lost}"
     ours = step_parts(chosen)
     extra = {name: seconds - ours.get(name, 0) for name, seconds in step_parts(setup).items()}
@@ -314,9 +320,6 @@ def _reasons(found: Search) -> Iterator[str]:
     if found.indivisible:
         fault = "differs from the other phases', or " if "dp" in held_values(found.space) else ""
         yield f"{len(found.indivisible):,} whose dp {fault}does not give the exact global batch"
-    for layout in found.uneven[:1]:
-        lack = f"pp {layout.pp} does not divide {found.space.setup.model.layers} layers"
-        yield f"{len(found.uneven):,} with uneven stages, which `vpp: auto` allows: {lack}"
     for key in dict.fromkeys(fault.key for fault in found.invalid):
         faults = [fault for fault in found.invalid if fault.key == key]
         yield f"{len(faults):,} for their {key}, as when {faults[0].message}"
@@ -331,9 +334,11 @@ def _memory_cell(memory: Memory | None) -> str:
 
 def layout_words(training: Training) -> str:
     """`tp8 pp4 zero1 full`; empty for plain data parallelism."""
+    layers = training.recompute_layers
+    recompute = f"recompute{layers}" if layers else training.recompute
     words = (
         *(f"{axis}{size}" for axis, size in training.used_axes.items()),
         training.sharding if training.sharding != "ddp" else "",
-        training.recompute if training.recompute != "none" else "",
+        recompute if recompute != "none" else "",
     )
     return " ".join(filter(None, words))

@@ -22,6 +22,13 @@ class Memory:
     margin: float = 0.0  # the share of the GPU that `fits` leaves free
     error: float = 0.0  # relative: three estimates in four of such jobs are within this
 
+    @property
+    def may_fit(self) -> bool:
+        """Whether the job fits if the estimate is as much too high as its error allows."""
+        if self.basis != "estimated":
+            return self.verdict != "oom"
+        return self.total_gib <= (1 + self.error) * self.capacity_gib
+
     def to_json(self) -> dict[str, object]:
         return {
             "verdict": self.verdict,

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from math import lcm, prod
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from matrix.core.precision import PRECISIONS
 from matrix.text.numbers import divisors
+
+
+class Effect(Enum):
+    """What a larger size of an axis is sure to do. The search skips layouts on this promise."""
+
+    CHANGES_WORK = auto()  # no promise: a GPU's work on each sample may grow or shrink
+    ADDS_WORK = auto()  # a GPU is never busy for less time on each sample
+    ADDS_WAITING = auto()  # a GPU does the same work on each sample, and waits for others too
+    ADDS_MEMORY = auto()  # it changes only how long GPUs wait, and never saves memory
 
 
 class Axis(NamedTuple):
@@ -17,6 +27,8 @@ class Axis(NamedTuple):
 
     name: str
     description: str
+    splits: Literal["heads", "layers", "tokens", "experts"]  # the model limits it through these
+    effect: Effect
     divides_dp: bool  # its GPUs share one replica's samples
     within_node: bool = False  # it exchanges too much to leave a node, or its NVLink domain
     shown_at_one: bool = False  # names and messages leave the others out until they are used
@@ -34,19 +46,31 @@ class Axis(NamedTuple):
 
 
 AXES = (
-    Axis("tp", "Tensor-parallel size", divides_dp=True, within_node=True, shown_at_one=True),
-    Axis("pp", "Pipeline stages", divides_dp=True, shown_at_one=True),
-    Axis("cp", "Context-parallel size", divides_dp=True),
-    Axis("ep", "Expert-parallel size", divides_dp=False),
+    Axis(
+        "tp",
+        "Tensor-parallel size",
+        "heads",
+        Effect.CHANGES_WORK,
+        divides_dp=True,
+        within_node=True,
+        shown_at_one=True,
+    ),
+    Axis(
+        "pp", "Pipeline stages", "layers", Effect.ADDS_WAITING, divides_dp=True, shown_at_one=True
+    ),
+    Axis("cp", "Context-parallel size", "tokens", Effect.ADDS_WORK, divides_dp=True),
+    Axis("ep", "Expert-parallel size", "experts", Effect.CHANGES_WORK, divides_dp=False),
     Axis(
         "vpp",
         "Virtual stages on each pipeline rank",
+        "layers",
+        Effect.ADDS_MEMORY,
         divides_dp=False,
         sizes=(1, 2, 3, 4, 5, 6, 8, 12, 16),
     ),
 )
 AXIS_NAMES = tuple(axis.name for axis in AXES)
-# Numbers that refine a layout. They have no `auto`.
+# Numbers that refine a layout. They have no `auto`, but `recompute: auto` also chooses the layers.
 REFINEMENTS = {
     "etp": "Tensor-parallel size inside the experts",
     "dp_replicate": "Copies of the sharded state",
@@ -68,6 +92,10 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "recompute": ("none", "selective", "full"),
     "sharding": ("ddp", "zero1", "zero2", "zero3", "dataparallel"),
 }
+
+
+def axes_that(effect: Effect) -> tuple[str, ...]:
+    return tuple(axis.name for axis in AXES if axis.effect == effect)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -72,6 +72,14 @@ class Setup:
         return _stage_layers(self.model.layers, self.training.stages, self.trainer.torch_pipelining)
 
     @property
+    def recomputed_share(self) -> float:
+        """The share of the layers whose whole forward pass runs again."""
+        most = self.training.recompute_layers
+        if self.training.recompute != "full" or most is None:
+            return float(self.training.recompute == "full")
+        return sum(min(layers, most) for layers in self.stage_layers) / self.model.layers
+
+    @property
     def falls_back_to_fp32(self) -> bool:
         """Some trainers leave mixed precision to FSDP, which a single replica does not use."""
         is_mixed = PRECISIONS[self.training.precision].autocast

@@ -107,7 +107,7 @@ def test_explain(jobmatrix):
         "= 1,024",
         "chosen",
         "more time in",
-        "does not divide 80 layers",
+        "over the margin of memory",
     ):
         assert expected in text
     assert "did you mean bert--DGX2" in jobmatrix("plan", "bert", "--explain", "bert-DGX2").err

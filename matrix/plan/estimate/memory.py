@@ -81,6 +81,15 @@ def fits(setup: Setup) -> bool:
     return setup.micro_batch <= _most_samples(setup, step_moments(setup))
 
 
+def holds_state(setup: Setup) -> bool:
+    """Whether the model's state alone fits. Where it does not, this is far quicker than `fits`."""
+    if not setup.model.heads:
+        return True
+    setup = setup.as_run()
+    states = model_states(setup, gpu_share(setup, rank=0))
+    return states.weights + states.gradients + states.optimizer < setup.node.gpu.memory_mib * 2**20
+
+
 def memory_at_peak(setup: Setup, moments: Sequence[Moment]) -> Memory:
     samples = setup.micro_batch
     peak = max(moments, key=lambda moment: moment.fixed_bytes + samples * moment.sample_bytes)

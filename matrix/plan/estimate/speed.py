@@ -174,7 +174,7 @@ class _Step:
         elementwise_s += routing_s
 
         # Then all its passes.
-        repeated = self._repeated_share()
+        repeated = setup.recomputed_share
         recompute_s = repeated * (products_s + experts_s + attention_s + elementwise_s)
         if training.recompute == "selective":
             # One kind keeps the outputs of attention and of every second product.
@@ -233,13 +233,6 @@ class _Step:
         routing_s += (2 * copied + inner) * self.rounding_s
         products_s = flops * self.flop_s / constants.expert_efficiency
         return products_s, routing_s, local * transformer_parameters(model).expert
-
-    def _repeated_share(self) -> float:
-        """Of the layers, those whose whole forward pass runs again, with its traffic."""
-        most = self.training.recompute_layers
-        if self.training.recompute != "full" or most is None:
-            return float(self.training.recompute == "full")
-        return sum(min(layers, most) for layers in self.setup.stage_layers) / self.model.layers
 
     def _head_seconds(self) -> float:
         setup, model, training = self.setup, self.model, self.training

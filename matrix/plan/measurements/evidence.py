@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import exp, log, log2
+from math import exp, inf, log, log2
 
 from matrix.core.estimates import Memory, Speed
-from matrix.core.layout import CHOICES, LAYOUT_KEYS
+from matrix.core.layout import LAYOUT_KEYS, Training
 from matrix.core.setup import Setup
 from matrix.plan.estimate.memory import MARGIN, estimate_memory
 from matrix.plan.estimate.speed import estimate_speed, speed_at, step_seconds
@@ -17,7 +17,7 @@ MEMORY_FIGURES = ("allocated_gib", "reserved_gib", "total_gib")
 FIGURES = (*SPEED_FIGURES, *MEMORY_FIGURES)
 
 # Of the GPU's memory. A measured peak needs less margin than an estimate: only its samples vary.
-_TIGHT_ABOVE = 0.95
+TIGHT_ABOVE = 0.95
 # For each doubling between two jobs. It holds three in four pairs of published runs, as an
 # estimate's own error holds three runs in four; a test checks it.
 _ERROR_PER_DOUBLING = 0.03
@@ -121,10 +121,7 @@ class Evidence:
         if not self.records:
             return estimate
         job = SetupKey.of(setup)
-        # The latest run of each comparable job.
-        timed = {
-            r.key: r for r in self._same_workload(job) if r.step_s and r.key.links == job.links
-        }
+        timed = self._timed(job)
         if (own := timed.get(job)) and own.step_s:
             return speed_at(setup, own.step_s, steps, price_per_gpu_hour, error=own.spread or 0.0)
         if not timed:
@@ -132,10 +129,37 @@ class Evidence:
         step_s, error = _calibrated(job, setup, estimate, timed)
         return speed_at(setup, step_s, steps, price_per_gpu_hour, error=error, basis="calibrated")
 
+    def step_seconds(self, setup: Setup) -> float | None:
+        """Find the measured step time of this very setup."""
+        job = SetupKey.of(setup)
+        record = self._timed(job).get(job)
+        return record.step_s if record else None
+
+    def timed_layouts(self, setup: Setup) -> dict[Setup, float]:
+        """Find the step time of each layout and split in which this job has run on these nodes."""
+        timed = self._timed(SetupKey.of(setup)) if self.records else {}
+        return {
+            key.to_setup(setup): record.step_s
+            for key, record in timed.items()
+            if key.nodes == setup.nodes and record.step_s
+        }
+
+    def has_memory_to_spare(self, setup: Setup) -> bool:
+        """Whether a setup that has run neither ran out, nor was measured to fill its GPU."""
+        if self.ran_out(setup):
+            return False
+        memory = self.memory(setup, estimate_memory(setup)) if setup.can_estimate else None
+        return not (memory and memory.basis == "measured" and memory.verdict == "tight")
+
     def history(self, job: SetupKey) -> list[Run]:
         """The runs of this very setup that did not run out of memory, oldest first."""
         records = (r for r in self._same_workload(job) if r.key == job and not r.out_of_memory)
         return [run for record in records for run in record.history]
+
+    def _timed(self, job: SetupKey) -> dict[SetupKey, Record]:
+        """Find the latest record with a step time of each comparable job."""
+        records = self._same_workload(job)
+        return {r.key: r for r in records if r.step_s and r.key.links == job.links}
 
     def _failure(self, job: SetupKey, setup: Setup | None = None) -> Record | None:
         """With a `setup` to estimate, that may also be a sharded run on fewer nodes."""
@@ -197,18 +221,26 @@ def _repeats_success(job: SetupKey, fitted: SetupKey) -> bool:
 
 def _needs_as_much(job: SetupKey, other: SetupKey) -> bool:
     """Whether each GPU of `job` holds at least what one of `other` does."""
-    if any(job.value(key) != other.value(key) for key in LAYOUT_KEYS if key != "recompute"):
+    keys = (key for key in LAYOUT_KEYS if key not in ("recompute", "recompute_layers"))
+    if any(job.value(key) != other.value(key) for key in keys):
         return False
-    saving = CHOICES["recompute"].index
     # Shards shrink as replicas are added. Without them only a lone replica differs, which needs no
     # buffers to exchange gradients.
-    sharded = job.training.sharding.startswith("zero")
+    sharded = job.training.is_sharded
     replicas_as_costly = job.dp <= other.dp if sharded else job.dp > 1 or other.dp == 1
     return (
         job.micro_batch >= other.micro_batch
-        and saving(job.training.recompute) <= saving(other.training.recompute)
+        and _recomputes_no_more(job.training, other.training)
         and replicas_as_costly
     )
+
+
+def _recomputes_no_more(layout: Training, other: Training) -> bool:
+    """Selective recompute and full recompute of some layers cannot be compared."""
+    if layout.recompute == other.recompute:
+        return (layout.recompute_layers or inf) <= (other.recompute_layers or inf)
+    recomputes_all = other.recompute == "full" and not other.recompute_layers
+    return layout.recompute == "none" or recomputes_all
 
 
 def _live_micro_batches(job: SetupKey) -> int:
@@ -246,7 +278,7 @@ def _measured_memory(estimate: Memory, record: Record) -> Memory | None:
     return replace(
         estimate,
         max_micro_batch=largest,
-        verdict="tight" if total_gib > _TIGHT_ABOVE * capacity_gib else "fits",
+        verdict="tight" if total_gib > TIGHT_ABOVE * capacity_gib else "fits",
         total_gib=total_gib,
         reserved_gib=reserved_gib,
         allocated_gib=record.allocated_gib or reserved_gib / cache_factor,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from math import lcm
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matrix.catalog.trainers import Trainer
 from matrix.core.constraints import (
@@ -15,7 +15,7 @@ from matrix.core.constraints import (
     schedule_needs,
 )
 from matrix.core.estimates import Memory
-from matrix.core.layout import SIZE_KEYS, Training
+from matrix.core.layout import AXES, SIZE_KEYS, Training
 from matrix.core.setup import Setup
 from matrix.plan.estimate.memory import estimate_memory
 from matrix.plan.measurements.evidence import Evidence
@@ -29,6 +29,7 @@ from matrix.text.wording import count, listing
 NodeFinder = Callable[[SearchSpace], int | None]
 
 _FAR_BELOW = 3  # a micro batch this many times under its ceiling wastes much of the GPU
+_TRY_IT = "try it first with `jobmatrix submit --smoke`"
 _MOST_VPP = 64
 _SUGGESTED_EACH_SIDE = 2
 _TRIED_EACH_SIDE = 16
@@ -120,11 +121,16 @@ def _check_memory(
     largest = memory.max_micro_batch
     if memory.verdict == "tight":
         if not space.is_bounded:
-            yield Problem("memory", "warning", f"nothing fits with the margin: {need}", key=key)
+            message = f"nothing fits with the margin: {need}"
+            yield Problem("memory", "warning", message, hint=_TRY_IT, key=key)
     elif space.is_bounded:
         hint = f"{largest:,} would fit" if largest else "none would fit"
         hint += "; your figure stands, and `jobmatrix fit` lists remedies"
+        hint += f". Or {_TRY_IT}" if memory.may_fit else ""
         yield Problem("memory", "warning", f"likely out of memory: {need}", hint=hint, key=key)
+    elif space.has_given_layout and memory.may_fit:
+        message = f"may run out of memory: {need}, but the estimate may be {memory.error:.0%} off"
+        yield Problem("memory", "warning", message, hint=_TRY_IT, key=key)
     else:
         cures = [_more_nodes(space, fewest_nodes(space))]
         if largest and not setup.trainer.accumulates:
@@ -316,7 +322,8 @@ def suggest_batches(spaces: Sequence[SearchSpace], evidence: Evidence) -> dict[i
 
 
 def _fewest_replicas(space: SearchSpace) -> int:
-    """With a tp on auto as wide as a node."""
+    """Count the replicas when each axis that stays within a node, if on auto, is as wide as one."""
     setup = space.setup
-    tp = setup.node.gpus if len(space.options["tp"]) > 1 else setup.training.tp
-    return max(replace(setup.training, tp=tp).dp(setup.gpus), 1)
+    open_axes = (a.name for a in AXES if a.within_node and len(space.options[a.name]) > 1)
+    widest: dict[str, Any] = dict.fromkeys(open_axes, setup.node.gpus)
+    return max(replace(setup.training, **widest).dp(setup.gpus), 1)

@@ -18,7 +18,8 @@ from matrix.plan.estimate.parameters import count_parameters
 from matrix.plan.estimate.traced import TracedEstimator, check_traceable
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.choose import why_invalid, why_no_split
-from matrix.plan.solver.search import Search, preferred
+from matrix.plan.solver.ranking import preferred
+from matrix.plan.solver.search import Search
 from matrix.plan.solver.space import SearchSpace
 from matrix.text.limits import MAX_COUNT
 from matrix.text.numbers import divisors

@@ -47,6 +47,8 @@ def new_pins(solution: Solution) -> list[dict[str, object]]:
 
 def _chosen(job: Job, request: Request) -> dict[str, object]:
     chosen = {key: getattr(job.training, key) for key in request.auto}
+    if request.space.chooses_recompute_layers and job.training.recompute_layers:
+        chosen["recompute_layers"] = job.training.recompute_layers
     if not request.micro_batch:
         chosen["micro_batch"] = job.micro_batch
     if job.time_limit_min and not request.time_limit_min:

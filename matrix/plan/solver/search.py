@@ -1,43 +1,42 @@
 """Find one job's fastest layouts and micro batches that fit and give the exact global batch.
 
-With every axis on auto there are far too many to estimate, so the search settles a few keys at a
-time, and always goes on with the partial layout that could still be fastest. It relies on this:
+With every axis on auto there are far too many to estimate. So the search settles a few keys at a
+time, and always goes on with the partial layout that could still be fastest. An axis's `effect`,
+in the table of axes, says at which step it is settled:
 
-- a pipeline, sharding, more cp and a smaller micro batch only add to the time that a GPU is busy;
-- less recompute, more virtual stages and a larger micro batch never save memory, except that a
-  single gradient step may need no room for accumulated gradients.
+1. the axes that may make a GPU's work faster or slower;
+2. those that only add to its work;
+3. those that only add waiting, with sharding and recompute, which decide whether anything fits;
+4. those that never save memory, with the micro batch;
+5. the fewest layers to recompute, if that is open.
+
+A smaller micro batch only adds time, and a larger one never saves memory, except that a single
+gradient step may need no room for accumulated gradients.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from heapq import heappop, heappush
-from itertools import chain, count, takewhile, tee
-from typing import NamedTuple
+from itertools import count, takewhile, tee
+from typing import Any, NamedTuple
 
-from matrix.core.layout import Training
+from matrix.core.layout import AXIS_NAMES, Effect, Training, axes_that
 from matrix.core.setup import Setup
-from matrix.plan.estimate.memory import estimate_memory, fits, keeps_gradients
-from matrix.plan.estimate.parameters import gpu_share
-from matrix.plan.estimate.speed import step_parts, step_seconds
-from matrix.plan.estimate.states import model_states
+from matrix.plan.estimate.memory import fits, holds_state, keeps_gradients
+from matrix.plan.estimate.speed import step_parts
 from matrix.plan.measurements.evidence import Evidence
-from matrix.plan.solver.space import MOST_NODES, SearchSpace
-from matrix.text.numbers import divisors
+from matrix.plan.solver.ranking import cost, follow_measurements, preferred_of_sorted, smallest
+from matrix.plan.solver.space import SearchSpace
 from matrix.text.problem import Problem
 
-TOO_CLOSE = 0.02  # the estimate cannot tell step times apart that differ by less
-TOO_CLOSE_WITH_EXPERTS = 0.05  # assumed, since their measured error is over twice as large
-_CROWDED = 0.75  # of a GPU's memory; with less in use, more to spare is of no value
-_MOST_STAGES = 256
+_CHANGE_WORK = axes_that(Effect.CHANGES_WORK)
+_ADD_WORK = axes_that(Effect.ADDS_WORK)
+_ADD_WAITING = axes_that(Effect.ADDS_WAITING)
+_ADD_MEMORY = axes_that(Effect.ADDS_MEMORY)
+# A layout with these changes keeps its GPUs busy for no longer, and they never wait for each other.
+_WITHOUT_WAITING: dict[str, Any] = dict.fromkeys((*_ADD_WAITING, *_ADD_MEMORY), 1)
 _ONCE_A_STEP = ("optimizer", "dp traffic")
-# What the candidates of a shortlist differ in: more than vpp; if none can, vpp; else anything.
-_KINDS: tuple[Callable[[Setup], object], ...] = (
-    lambda setup: replace(setup.training, vpp=1),
-    lambda setup: setup.training,
-    lambda setup: setup,
-)
 
 
 class _Branch(NamedTuple):
@@ -50,27 +49,27 @@ class _Branch(NamedTuple):
 
 
 class Search:
-    """It goes as far as it is asked to, and remembers why each layout that it met has lost."""
+    """A search that goes only as far as it is asked to, and remembers why each layout lost."""
 
     def __init__(self, space: SearchSpace, evidence: Evidence) -> None:
         self.space, self._evidence = space, evidence
         self.too_big: list[Setup] = []  # each at its smallest micro batch
         self.ran_out: dict[Training, Setup] = {}  # ruled out by a recorded run
         self.indivisible: list[Training] = []
-        self.uneven: list[Training] = []
         self.invalid: list[Problem] = []  # the first fault of each
         self._bounds: dict[object, float] = {}
-        self._results = self._trusted()
+        self._results = self._without_doubted()
 
     @property
     def has_fit(self) -> bool:
-        return any(self._fastest_first())
+        return any(self.fastest_first())
 
     def best(self) -> Setup | None:
-        """The preferred one that fits; failing that, the one that comes nearest."""
+        """Find the preferred setup that fits; failing that, the one that comes nearest."""
         if self.has_fit:
-            found = self._fastest_first()
-            return _break_tie(found) if self.space.auto else next(found)
+            found = self.fastest_first()
+            chosen = preferred_of_sorted(found) if self.space.auto else next(found)
+            return follow_measurements(chosen, self._measured(chosen), self._evidence)
         if not self.too_big:
             return None
         lean = smallest(self.too_big)
@@ -79,46 +78,61 @@ class Search:
         return smallest([lean, *(setup for setup in alike if not self._evidence.ran_out(setup))])
 
     def shortlist(self, most: int) -> list[Setup]:
-        """The best one, then the fastest that differ from it and from each other."""
+        """List the best setup, then the fastest that differ from it and each other the most."""
         if not (chosen := self.best()):
             return []
-        for kind in _KINDS:
-            kinds = {kind(chosen): chosen}
-            for setup in self._fastest_first():
-                if len(kinds) == most:
+        kinds: tuple[Callable[[Setup], object], ...] = (
+            lambda setup: family(setup.training),
+            lambda setup: setup.training,
+            lambda setup: setup,
+        )
+        for kind in kinds:
+            distinct = {kind(chosen): chosen}
+            for setup in self.fastest_first():
+                if len(distinct) == most:
                     break
-                kinds.setdefault(kind(setup), setup)
-            if len(kinds) > 1:
+                distinct.setdefault(kind(setup), setup)
+            if len(distinct) > 1:
                 break
-        return list(kinds.values())
+        return list(distinct.values())
 
-    def _fastest_first(self) -> Iterator[Setup]:
+    def fastest_first(self) -> Iterator[Setup]:
+        """Yield every setup that fits, in the order of the estimates."""
         self._results, from_the_start = tee(self._results)
         return from_the_start
 
-    def _trusted(self) -> Iterator[Setup]:
-        """A doubt is only an inference, so if all are in doubt the smallest stays."""
-        space, trainer, doubted, any_sure = self.space, self.space.setup.trainer, [], False
-        may_doubt = space.auto and self._evidence and space.setup.can_estimate
-        # Megatron must be told an uneven split, which a script from before vpp may not pass on.
-        must_be_told = "vpp" in trainer.parallelism and not trainer.torch_pipelining
-        prefers_even = must_be_told and "pp" in space.auto and space.options["vpp"] == [1]
-        for even in (True, False) if prefers_even else (None,):
-            self.uneven.clear()
-            for setup in self._walk(even):
-                if may_doubt and self._evidence.doubts(setup):
-                    doubted.append(setup)
-                    self.ran_out.setdefault(setup.training, setup)
-                else:
-                    any_sure = True
-                    yield setup
-            if any_sure:
-                return
-        if doubted:
+    def _measured(self, chosen: Setup) -> dict[Setup, float]:
+        """Find the step time of each allowed setup that has run with memory to spare."""
+        space, evidence = self.space, self._evidence
+        measured = {
+            setup: step_s
+            for setup, step_s in evidence.timed_layouts(space.setup).items()
+            if space.allows(setup) and evidence.has_memory_to_spare(setup)
+        }
+        if space.is_bounded and not evidence.step_seconds(chosen):
+            # A user who has raised max_micro_batch wants the larger one, until it proves slower.
+            return {s: t for s, t in measured.items() if s.micro_batch in self._sizes(s.training)}
+        return measured
+
+    def _without_doubted(self) -> Iterator[Setup]:
+        """Leave out what is as large as a run that ran out. If all are, the smallest stays."""
+        doubted, any_sure = [], False
+        for setup in self._walk():
+            if self._is_doubted(setup):
+                doubted.append(setup)
+                self.ran_out.setdefault(setup.training, setup)
+            else:
+                any_sure = True
+                yield setup
+        if doubted and not any_sure:
             yield smallest(doubted)
 
-    def _walk(self, even: bool | None) -> Iterator[Setup]:
-        """Those that fit, fastest first. `even` asks for even or for uneven stages only."""
+    def _is_doubted(self, setup: Setup) -> bool:
+        may_doubt = self.space.auto and self._evidence and setup.can_estimate
+        return bool(may_doubt) and self._evidence.doubts(setup)
+
+    def _walk(self) -> Iterator[Setup]:
+        """Yield the setups that fit, fastest first."""
         space, serial = self.space, count()
         queue: list[tuple[tuple[object, ...], _Branch]] = []
 
@@ -127,51 +141,69 @@ class Search:
                 order = b.cost, b.training.complexity, not b.rest, -b.micro_batch, next(serial)
                 heappush(queue, (order, b))
 
-        for training in space.mixes(space.simplest, "tp", "ep"):
-            push(self._next_cp(space.mixes(training, "cp"), even))
+        for training in space.mixes(space.simplest, *_CHANGE_WORK):
+            push([_Branch(self._bound(training, space.batch), training, 0, self._work(training))])
         while queue:
             _, (_, training, micro_batch, rest) = heappop(queue)
             if rest:
                 push(rest)
-            elif _runs(setup := space.candidate(training, micro_batch), self._evidence):
+            elif runs(setup := space.candidate(training, micro_batch), self._evidence):
                 yield setup
             elif micro_batch == self._sizes(training)[0]:
                 self.too_big.append(setup)
 
-    def _next_cp(self, layouts: Iterator[Training], even: bool | None) -> Iterator[_Branch]:
-        """tp, ep and cp settle how long a GPU is busy at best. A larger cp waits for its turn."""
+    def _work(self, partial_layout: Training) -> Iterator[_Branch]:
+        """Settle the last axes that decide how long a GPU is busy at best."""
         space = self.space
-        for training in layouts:
-            # An error without a pipeline is one with any.
-            plain = replace(training, pp=1, vpp=1, sharding=space.options["sharding"][-1])
+        for training in space.mixes(partial_layout, *_ADD_WORK):
+            # An error in this simplest form is an error in every layout that follows from it.
+            plain = replace(training, **_WITHOUT_WAITING, sharding=space.options["sharding"][-1])
             if not space.auto or self._is_valid(plain, errors_only=True):
-                rest = chain(self._pipelines(training, even), self._next_cp(layouts, even))
-                yield _Branch(self._bound(training, space.batch), training, rest=rest)
-                return
+                yield _Branch(
+                    self._bound(training, space.batch), training, 0, self._state(training)
+                )
 
-    def _pipelines(self, partial_layout: Training, even: bool | None) -> Iterator[_Branch]:
-        """pp and sharding settle whether the model's state fits."""
+    def _state(self, partial_layout: Training) -> Iterator[_Branch]:
+        """Settle what decides whether the model's state fits, and what is recomputed."""
         space = self.space
-        for training in space.mixes(partial_layout, "pp", "sharding"):
-            if even is not None and even != space.setup.with_layout(training, 1).has_even_stages:
-                self.uneven += [training] * even
-            elif self._is_valid(training) and self._divides(training):
+        for training in space.mixes(partial_layout, *_ADD_WAITING, "sharding"):
+            if self._is_valid(training) and self._divides(training):
                 layouts = list(space.mixes(training, "recompute"))
                 if largest := self._largest(layouts[-1]):
-                    for each in layouts:
-                        yield _Branch(self._bound(each, largest), each, rest=self._splits(each))
+                    for layout in layouts:
+                        yield _Branch(self._bound(layout, largest), layout, 0, self._splits(layout))
 
     def _splits(self, partial_layout: Training) -> Iterator[_Branch]:
-        """Recompute settles how large the micro batch may be, which leaves that and vpp."""
+        """Settle the micro batch, and the axes that never save memory."""
         space, largest = self.space, self._largest(partial_layout)
-        for training in space.mixes(partial_layout, "vpp") if largest else ():
+        for training in space.mixes(partial_layout, *_ADD_MEMORY) if largest else ():
             if training == partial_layout or (self._is_valid(training) and self._divides(training)):
+                least = space.with_least_recompute(training)
                 for size in takewhile(lambda size: size <= largest, self._sizes(training)):
-                    yield _Branch(cost(space.candidate(training, size)), training, size)
+                    rest = None if least == training else self._fewest_layers(training, size)
+                    yield _Branch(cost(space.candidate(least, size)), training, size, rest)
+
+    def _fewest_layers(self, training: Training, micro_batch: int) -> Iterator[_Branch]:
+        """Recompute as few layers of each stage as make this split fit; all of them come last."""
+        space, evidence = self.space, self._evidence
+        layers_in_a_stage = max(space.candidate(training, micro_batch).stage_layers)
+
+        def with_layers(layers: int) -> Setup:
+            some = layers if layers < layers_in_a_stage else None
+            return space.candidate(replace(training, recompute_layers=some), micro_batch)
+
+        def works(layers: int) -> bool:
+            setup = with_layers(layers)
+            return runs(setup, evidence) and not (
+                evidence.ran_out(setup) or self._is_doubted(setup)
+            )
+
+        setup = with_layers(bisect_left(range(layers_in_a_stage), True, lo=1, key=works))
+        yield _Branch(cost(setup), setup.training, micro_batch)
 
     def _is_valid(self, training: Training, errors_only: bool = False) -> bool:
         if self.space.setup.gpus % training.fewest_gpus:
-            return False  # not worth a word
+            return False  # too common and too plain to report
         if fault := self.space.fault(training, errors_only):
             self.invalid.append(fault)
         return not fault
@@ -182,7 +214,7 @@ class Search:
         return bool(sizes)
 
     def _sizes(self, training: Training) -> list[int]:
-        """The micro batches worth trying. The user's figure, or the lack of a model, leaves one."""
+        """List the micro batches to try. With the user's figure, or no model, that is one."""
         space = self.space
         sizes = allowed = space.micro_batches(training)
         if self._evidence:
@@ -192,16 +224,16 @@ class Search:
         return sizes[-1:] if space.is_bounded or not space.setup.can_estimate else sizes
 
     def _largest(self, training: Training) -> int:
-        """The largest micro batch that may fit, here or with more virtual stages; 0 for none."""
+        """Find the largest micro batch that may fit a layout that follows from this one, or 0."""
         space, largest = self.space, 0
         sizes = space.micro_batches(training)
         # A recorded run may overrule the estimate either way.
         recorded = (record.key.training for record in self._evidence.records)
         if not space.setup.can_estimate or _grid(training) in map(_grid, recorded):
             return sizes[-1]
-        if space.is_bounded and len(space.options["vpp"]) == 1:
+        if space.is_bounded and all(len(space.options[axis]) == 1 for axis in _ADD_MEMORY):
             sizes = sizes[-1:]
-        if _holds_state(space.candidate(training, sizes[0])):
+        if holds_state(space.candidate(training, sizes[0])):
             fitting = takewhile(lambda size: fits(space.candidate(training, size)), sizes)
             largest = max(fitting, default=0)
             whole = space.candidate(training, sizes[-1])
@@ -212,98 +244,29 @@ class Search:
         return largest
 
     def _bound(self, training: Training, micro_batch: int) -> float:
-        """A cost that no pipeline, sharding or smaller micro batch can beat."""
+        """Find a cost that no later step of the search, nor a smaller micro batch, can beat."""
         if not (self.space.auto and self.space.setup.can_estimate):
             return 0
-        key = training.tp, training.cp, training.ep, training.recompute, micro_batch
+        sizes = tuple(getattr(training, axis) for axis in (*_CHANGE_WORK, *_ADD_WORK))
+        key = sizes, training.recompute, micro_batch
         if key not in self._bounds:
-            setup = self.space.setup.with_layout(replace(training, pp=1, vpp=1), micro_batch)
+            least = replace(self.space.with_least_recompute(training), **_WITHOUT_WAITING)
+            setup = self.space.setup.with_layout(least, micro_batch)
             busy_s = sum(s for name, s in step_parts(setup).items() if name not in _ONCE_A_STEP)
-            self._bounds[key] = busy_s * setup.gpus / setup.global_batch * (1 - 1e-6)
+            gpu_s = busy_s * least.replica_gpus / micro_batch
+            self._bounds[key] = gpu_s * (1 - 1e-6)  # so that rounding never lifts it above a cost
         return self._bounds[key]
 
 
-def cost(setup: Setup) -> float:
-    """GPU-seconds for one sample. Rounded, so that the last bits of a float never decide."""
-    if not setup.can_estimate:
-        return 0
-    return float(f"{step_seconds(setup) * setup.gpus / setup.global_batch:.9e}")
-
-
-def preferred(setups: Iterable[Setup]) -> Setup:
-    """What `auto` takes of these: the fastest, unless another is too close to tell and better."""
-    return _break_tie(iter(sorted(setups, key=cost)))
-
-
-def _break_tie(fastest_first: Iterator[Setup]) -> Setup:
-    first = next(fastest_first)
-    limit = cost(first) * (1 + (TOO_CLOSE_WITH_EXPERTS if first.model.experts else TOO_CLOSE))
-    close = {first.training: first}  # each layout, at its best micro batch
-    for setup in takewhile(lambda setup: 0 < cost(setup) <= limit, fastest_first):
-        close.setdefault(setup.training, setup)
-    return min(close.values(), key=preference) if len(close) > 1 else first
-
-
-def preference(setup: Setup) -> tuple[int, bool, float, tuple[int, ...]]:
-    """Sorts first the fewest axes, then even stages, memory to spare, and the smallest sizes."""
-    memory, layout = estimate_memory(setup), setup.training
-    share = round(max(memory.total_gib / memory.capacity_gib, _CROWDED), 2)
-    return len(layout.used_axes), not setup.has_even_stages, share, layout.complexity
-
-
-def smallest(setups: Iterable[Setup]) -> Setup:
-    """The one that takes the least memory."""
-    return min(setups, key=lambda s: (estimate_memory(s).total_gib, s.training.complexity))
+def family(layout: Training) -> object:
+    """Tell apart layouts that differ in more than the last details that a search settles."""
+    return _grid(layout), layout.sharding, layout.recompute
 
 
 def _grid(layout: Training) -> tuple[int, ...]:
-    return layout.tp, layout.pp, layout.cp, layout.ep
+    return tuple(getattr(layout, axis) for axis in AXIS_NAMES if axis not in _ADD_MEMORY)
 
 
-def _holds_state(setup: Setup) -> bool:
-    """Far quicker than `fits`, and false only where that is false at any micro batch."""
-    if not setup.model.heads:
-        return True
-    setup = setup.as_run()
-    states = model_states(setup, gpu_share(setup, rank=0))
-    return states.weights + states.gradients + states.optimizer < setup.node.gpu.memory_mib * 2**20
-
-
-def _runs(setup: Setup, evidence: Evidence) -> bool:
+def runs(setup: Setup, evidence: Evidence) -> bool:
+    """Whether the estimate, or a recorded run, says that a setup fits."""
     return not setup.can_estimate or fits(setup) or evidence.ran(setup)
-
-
-def fewest_nodes(space: SearchSpace, evidence: Evidence) -> int | None:
-    """The smallest node count on which some layout fits and the batch divides."""
-    setup, model, per_node = space.setup, space.setup.model, space.setup.node.gpus
-    limit = most = min(setup.trainer.max_nodes or MOST_NODES, MOST_NODES)
-    # What auto tries depends on the node count; here only the model limits it.
-    wider = {
-        "pp": range(1, min(model.layers, _MOST_STAGES) + 1),
-        "cp": divisors(max(setup.seq_len // 2, 1)),
-        "ep": divisors(model.experts or 1),
-    }
-    wider = {k: wider[k] for k in wider if k in space.auto and k in setup.trainer.parallelism}
-    leanest = replace(space.simplest, recompute=space.options["recompute"][-1])
-    layouts = space.mixes(leanest, "tp", "sharding", **wider)
-
-    def fits_on(training: Training, gpus: int) -> bool:
-        resized = space.on_nodes(gpus // per_node)
-        if not (evidence or _holds_state(resized.setup.with_layout(training, 1))):
-            return False
-        sizes = resized.micro_batches(training)
-        ends = [sizes[-1]] if space.is_bounded else [sizes[0], sizes[-1]]
-        splits = (resized.candidate(training, size) for size in ends)
-        runs = (_runs(split, evidence) and not evidence.ran_out(split) for split in splits)
-        return not resized.fault(training) and any(runs)
-
-    for training in sorted(layouts, key=lambda layout: layout.fewest_gpus):
-        if training.fewest_gpus > most * per_node:
-            break
-        counts, fit = space.gpu_counts(training, per_node, most), partial(fits_on, training)
-        # A second replica brings buffers of its own; from there on, memory only falls.
-        if counts and fit(counts[0]):
-            most = counts[0] // per_node - 1
-        elif len(counts) > 1 and fit(counts[-1]):
-            most = counts[bisect_left(counts, True, lo=1, key=fit)] // per_node - 1
-    return most + 1 if most < limit else None

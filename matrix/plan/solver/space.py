@@ -10,13 +10,14 @@ from math import lcm
 from typing import Any
 
 from matrix.core.constraints import check_parallelism, micro_batches
-from matrix.core.layout import AXES, Training
+from matrix.core.layout import AXES, LAYOUT_KEYS, Axis, Training
 from matrix.core.point import TRAINING_KEYS
 from matrix.core.setup import Setup
 from matrix.text.numbers import divisors
 from matrix.text.problem import Problem
 
 MOST_NODES = 4096
+_MOST_STAGES = 256
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class SearchSpace:
         """Whether the user has given a figure for the micro batch, which beats any estimate."""
         return bool(self.micro_batch or self.max_micro_batch)
 
+    @property
+    def has_given_layout(self) -> bool:
+        """Whether the user has stated a layout, and left none of it to `auto`."""
+        is_stated = self.setup.training.used_axes or {"sharding", "recompute"} - self.assumed
+        return bool(is_stated) and not self.auto
+
     def on_nodes(self, nodes: int) -> SearchSpace:
         return replace(self, setup=replace(self.setup, nodes=nodes))
 
@@ -48,18 +55,55 @@ class SearchSpace:
     def options(self) -> dict[str, Sequence[Any]]:
         """The values that each key of a layout may take, simplest first."""
         setup, node, trainer = self.setup, self.setup.node, self.setup.trainer
+        may_have_experts = setup.model.experts or not setup.knows_model
         offered: dict[str, Sequence[Any]] = {
             axis.name: axis.candidates(setup.nodes, node.gpus, node.domain_gpus)
             for axis in AXES
-            if axis.name in trainer.parallelism
+            if axis.name in trainer.parallelism and (axis.splits != "experts" or may_have_experts)
         }
-        if setup.knows_model and not setup.model.experts:
-            offered["ep"] = ()
         offered["sharding"] = [s for s in trainer.choices("sharding") if s != "dataparallel"]
         is_partial = setup.training.recompute_layers
         offered["recompute"] = ["full"] if is_partial else trainer.choices("recompute")
         given = {key: [value] for key, value in setup.training.layout_keys().items()}
         return given | {key: offered[key] for key in self.auto if offered.get(key)}
+
+    def sizes_on_any_nodes(self, axis: Axis) -> Sequence[int]:
+        """List the sizes that an axis may take when only the model limits it, not the GPUs."""
+        setup = self.setup
+        if axis.within_node or axis.name not in {*self.auto} & {*setup.trainer.parallelism}:
+            return self.options[axis.name]
+        return {
+            "heads": divisors(setup.model.heads or 1),
+            "layers": range(1, min(setup.model.layers, _MOST_STAGES) + 1),
+            "tokens": divisors(max(setup.seq_len // 2, 1)),
+            "experts": divisors(setup.model.experts or 1),
+        }[axis.splits]
+
+    @cached_property
+    def chooses_recompute_layers(self) -> bool:
+        """Whether `recompute: auto` may recompute only some layers of each stage."""
+        setup = self.setup
+        is_open = "recompute" in self.auto and not setup.training.recompute_layers
+        is_transformer = setup.can_estimate and setup.model.heads > 0
+        return is_open and is_transformer and bool(setup.trainer.setting("recompute_layers"))
+
+    def with_least_recompute(self, training: Training) -> Training:
+        """Cut full recompute down to one layer a stage, where the layers are open."""
+        if training.recompute == "full" and self.chooses_recompute_layers:
+            return replace(training, recompute_layers=1)
+        return training
+
+    def allows(self, setup: Setup) -> bool:
+        """Whether a setup of this job differs from the spec only in what that leaves open."""
+        training, keys = setup.training, set(LAYOUT_KEYS)
+        if self.chooses_recompute_layers:
+            keys.remove("recompute_layers")
+        return (
+            all(getattr(training, key) in self.options[key] for key in keys)
+            and not self.fault(training)
+            and setup.micro_batch in self.micro_batches(training)
+            and setup.global_batch == self.global_batch(setup.dp)
+        )
 
     @cached_property
     def simplest(self) -> Training:

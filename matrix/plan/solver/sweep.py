@@ -304,6 +304,8 @@ def _label(phase: Phase, key: str, value: Any) -> str:
 def _with_pin(request: Request, pin: Pin) -> Request:
     """Apply a pin to what the spec leaves open, so that a later edit to the spec always wins."""
     taken = {k: v for k, v in pin.training.items() if request.training.get(k, AUTO) == AUTO}
+    if "recompute" in pin.training and "recompute" not in taken:
+        taken.pop("recompute_layers", None)  # they belong to the recompute that the spec overrules
     size = None if request.micro_batch else pin.micro_batch
     if size and size > (request.max_micro_batch or size):
         size = None

@@ -16,8 +16,10 @@ from matrix.core.layout import LAYOUT_KEYS, REPLICA_AXES, Training
 from matrix.core.setup import Setup
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.choose import Choice, choose
+from matrix.plan.solver.fewest_nodes import fewest_nodes
+from matrix.plan.solver.ranking import cost
 from matrix.plan.solver.request import Request
-from matrix.plan.solver.search import Search, cost, fewest_nodes
+from matrix.plan.solver.search import Search
 from matrix.plan.solver.space import MOST_NODES, SearchSpace
 from matrix.text.numbers import divisors
 from matrix.text.problem import Problem

@@ -1,3 +1,4 @@
+import ast
 import itertools
 import random
 from dataclasses import replace
@@ -6,14 +7,18 @@ import pytest
 
 from matrix import load_spec, select, solve
 from matrix.core.constraints import check_parallelism, schedule_needs
-from matrix.core.layout import Training
+from matrix.core.layout import AXIS_NAMES, Training
 from matrix.core.setup import Setup
 from matrix.plan.estimate.memory import estimate_memory, fits
 from matrix.plan.estimate.speed import step_seconds
 from matrix.plan.measurements.evidence import Evidence
-from matrix.plan.solver.search import TOO_CLOSE, Search, fewest_nodes
+from matrix.plan.solver.fewest_nodes import fewest_nodes
+from matrix.plan.solver.pins import new_pins
+from matrix.plan.solver.ranking import TOO_CLOSE
+from matrix.plan.solver.search import Search
 from matrix.plan.solver.solve import attempt
 from matrix.plan.solver.sweep import expand
+from tests.conftest import ROOT
 from tests.specs import load, messages, solved, spec_text
 
 AUTO = {"tp": "auto", "pp": "auto", "sharding": "auto", "recompute": "auto"}
@@ -51,8 +56,12 @@ def brute_force(spec):
             steps, remainder = divmod(batch, micro * bare.dp)
             if remainder or schedule_needs(trainer, training, steps):
                 continue
-            if fits(setup := bare.with_layout(training, micro, steps)):
-                yield setup
+            layers = [None]
+            if training.recompute == "full" and trainer.setting("recompute_layers"):
+                layers = [*range(1, max(bare.stage_layers)), None]
+            partly = (replace(training, recompute_layers=some) for some in layers)
+            setups = (bare.with_layout(layout, micro, steps) for layout in partly)
+            yield from itertools.islice(filter(fits, setups), 1)
 
 
 def preferred(setups):
@@ -60,13 +69,13 @@ def preferred(setups):
     fastest = {}
     for setup in sorted(setups, key=lambda s: (float(f"{step_seconds(s):.8e}"), -s.micro_batch)):
         fastest.setdefault(setup.training, setup)
-    limit_s = min(map(step_seconds, fastest.values()), default=0)
-    limit_s *= 1.05 if any(setup.model.experts for setup in fastest.values()) else 1.02
+    limit_s = 1.02 * min(map(step_seconds, fastest.values()), default=0)
 
     def order(setup):
         memory, layout = estimate_memory(setup), setup.training
         share = max(round(memory.total_gib / memory.capacity_gib, 2), 0.75)
-        return len(layout.used_axes), len(set(setup.stage_layers)) > 1, share, layout.complexity
+        is_uneven = len(set(setup.stage_layers)) > 1
+        return setup.recomputed_share, len(layout.used_axes), is_uneven, share, layout.complexity
 
     return sorted((s for s in fastest.values() if step_seconds(s) <= limit_s), key=order)[:1]
 
@@ -104,6 +113,66 @@ def test_the_search_finds_what_brute_force_finds(jobmatrix, write):
             report = jobmatrix("validate", "ci.yml", "--spec", path, "--format", "json")
             assert report.json["problems"] == []
     assert len(layouts) > 5
+
+
+@pytest.mark.parametrize("module", ["search", "ranking", "fewest_nodes"])
+def test_the_search_names_no_axis_so_that_a_new_row_in_the_table_is_searched(module):
+    nodes = list(ast.walk(ast.parse((ROOT / f"matrix/plan/solver/{module}.py").read_bytes())))
+    words = {getattr(node, field, None) for node in nodes for field in ("attr", "arg")}
+    words |= {node.value for node in nodes if isinstance(node, ast.Constant)}
+    assert words & set(AXIS_NAMES) == set()
+
+
+def test_auto_gives_megatron_uneven_stages_where_they_are_fastest():
+    model = {"base": "llama3-70b", "layers": 78}  # neither 4 nor 8 divides it
+    [job] = solve(estimated(8, AUTO, model, {"global_batch": 1024}, trainer="megatron"))
+    assert 78 % job.pp
+    assert job.variables["PIPELINE_LAYOUT"].startswith("Et*")
+
+
+def needs_some_recompute(training=None, **top):
+    layout = {"sharding": "zero1", "recompute": "auto", **(training or {})}
+    return estimated(4, layout, phase={"seq_len": 8192}, **{"trainer": "megatron", **top})
+
+
+def test_auto_recomputes_only_as_many_layers_as_it_must():
+    [job] = solve(needs_some_recompute())
+    layers = job.training.recompute_layers
+    assert (job.training.recompute, job.memory.verdict) == ("full", "fits")
+    assert 1 < layers < 32
+    assert job.variables["RECOMPUTE_LAYERS"] == str(layers)
+    assert not fits(replace(job.setup, training=replace(job.training, recompute_layers=layers - 1)))
+
+
+def test_recompute_stays_whole_if_the_spec_says_full_or_the_trainer_cannot_be_told():
+    for spec in (
+        needs_some_recompute({"recompute": "full"}),
+        needs_some_recompute(trainer="deepspeed"),
+    ):
+        [job] = solve(spec)
+        assert (job.training.recompute, job.training.recompute_layers) == ("full", None)
+
+
+def test_a_pin_keeps_the_recomputed_layers_until_the_spec_sets_recompute():
+    solution = solve(needs_some_recompute())
+    pins = new_pins(solution)
+    assert solve(needs_some_recompute(pinned=pins))[0].setup == solution[0].setup
+    [job] = solve(needs_some_recompute({"recompute": "full"}, pinned=pins))
+    assert job.training.recompute_layers is None
+
+
+def test_a_given_layout_that_nearly_fits_renders_with_a_warning():
+    def solution(seq_len, **layout):
+        layout = {"sharding": "zero1", "recompute": "none", **layout}
+        return attempt(estimated(4, layout, phase={"seq_len": seq_len}, trainer="megatron"))
+
+    [job] = near = solution(10240)
+    assert job.memory.verdict == "oom"
+    [warning] = messages(near, "warning")
+    assert "may run out of memory" in warning
+    assert "jobmatrix submit --smoke" in warning
+    for refused in solution(16384), solution(10240, sharding="auto"):
+        assert "nothing fits" in messages(refused)[0]
 
 
 def test_without_a_figure_the_estimate_is_the_ceiling():
