@@ -21,7 +21,7 @@ DOCS = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
 ORDER = """
     text core.batch core.precision core.layout catalog core trainers
     plan.estimate plan.spec plan.measurements plan.solver
-    run.logs check.readers check.infer run.targets check.launch api
+    run.logs check.readers check.infer trainers.checks run.targets check.launch api
     check.rules check.validator check.importer
     plan run check cli __init__ __main__
 """.split()  # noqa: SIM905

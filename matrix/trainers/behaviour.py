@@ -60,6 +60,8 @@ class Behaviour:
     FIXED_ON_RESUME: ClassVar[Mapping[str, str]] = MappingProxyType({})
     # Training keys, or single choices, that reach it by this module's flags and by no setting.
     TOLD_BY_FLAGS: ClassVar[frozenset[str]] = frozenset()
+    # Flags with which it takes a checkpoint's weights, and not its step count.
+    LOADS_AS_STEP_0: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer

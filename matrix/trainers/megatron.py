@@ -46,6 +46,7 @@ class Megatron(Behaviour):
             "optimizer": "it cannot load the optimizer's state",
         }
     )
+    LOADS_AS_STEP_0 = ("--finetune",)
     TOLD_BY_FLAGS = frozenset({"overlap", "eager"})
 
     def solved_flags(self, context: Context) -> Groups:

@@ -1,8 +1,7 @@
 """Megatron's own schedules of the batch and the rate, where a command gives them."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from math import gcd
 
 from matrix.core.batch import Schedule, parse_schedule
@@ -48,8 +47,6 @@ def check_schedule(context: Context, asked: int | None, tokens: int | None) -> I
         for message, hint in _schedule_faults(schedule.value, job):
             message = f"the command has {schedule}, but {message}"
             yield Problem("batch-schedule", "error", message, hint=hint, key="launch")
-    for message, hint in _rate_faults(context.user_flags, job):
-        yield Problem("lr-schedule", "warning", message, hint=hint, key="launch")
     if schedule and not samples and "--train-samples" not in context.user_flags:
         message = "with a batch schedule, Megatron sizes its data and its decay by --train-samples"
         total = tokens and job.seq_len and job.samples_before - (-tokens // job.seq_len)
@@ -89,33 +86,6 @@ def _schedule_faults(text: str, job: Job) -> Iterator[tuple[str, str]]:
         if not remainder:
             hint = f"set micro_batch to {gcd(largest, job.micro_batch)}, or {hint}"
         yield f"{factors} = {unit:,} does not divide {misfit:,}", hint
-
-
-def _rate_faults(typed: Mapping[str, Option], job: Job) -> Iterator[tuple[str, str]]:
-    def number(flag: str) -> float | None:
-        with suppress(KeyError, ValueError):
-            return float(typed[flag].value)
-        return None
-
-    if job.lr and (lowest := number("--min-lr")) and lowest > float(job.lr.value):
-        yield f"Megatron refuses {typed['--min-lr']} above the rate of {job.lr}", "lower it"
-    decay = number("--lr-decay-iters")
-    if job.last_step and (number("--lr-warmup-iters") or 0) >= (decay or job.last_step):
-        message = f"Megatron refuses {typed['--lr-warmup-iters']}, which outlasts the decay"
-        yield message, "shorten it, or give --lr-warmup-fraction"
-    if "--finetune" in typed and (job.restarts or job.continues):
-        yield "with --finetune, each checkpoint loads as step 0", "use --pretrained-checkpoint"
-    style = typed.get("--lr-decay-style")
-    if not job.continues or (style and style.value == "constant"):
-        return
-    # Its schedule counts from the run's start, in steps of this phase's batch.
-    start = job.first_sample // job.global_batch
-    if decay and decay <= start:
-        message = f"{typed['--lr-decay-iters']} ends the decay before this phase's step {start:,}"
-        yield f"{message}, so it trains at the lowest rate", "count it from the start of the run"
-    elif not decay and (fraction := typed.get("--lr-warmup-fraction")):
-        message = f"with {fraction} the decay spans the whole run, so this phase starts far below"
-        yield f"{message} its rate of {job.lr}", "give --lr-warmup-iters instead"
 
 
 def _options(context: Context) -> tuple[Option | None, Option | None]:

@@ -23,7 +23,7 @@ class Option(NamedTuple):
 
 def read_options(words: Iterable[str], variables: Mapping[str, str]) -> dict[str, Option]:
     """By `option_name`. The last one counts, as it does for argparse."""
-    expanded = [part for word in words for part in _expand(word, variables)]
+    expanded = [part for word in words for part in expand_word(word, variables)]
     options = {}
     for word, following in pairwise((*expanded, "--")):
         if FLAG.match(word):
@@ -34,7 +34,7 @@ def read_options(words: Iterable[str], variables: Mapping[str, str]) -> dict[str
     return options
 
 
-def _expand(word: str, variables: Mapping[str, str]) -> list[str]:
+def expand_word(word: str, variables: Mapping[str, str]) -> list[str]:
     """A variable that holds flags, as $EXTRA_ARGS does, gives several words."""
     text = Template(word).safe_substitute(variables) if "$" in word else word
     return text.split() if word.startswith("$") and text.startswith("--") else [text]

@@ -16,6 +16,8 @@ from matrix.text.wording import Suggester
 
 SIDE_CONFIGS = ("deepspeed", "accelerate")  # formats that serve any trainer
 
+ENVIRONMENT = "the environment"  # names the source of the values that a script is started with
+
 
 class Value(NamedTuple):
     """A variable, a flag or a config key, as the job receives it.

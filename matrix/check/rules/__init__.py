@@ -8,8 +8,6 @@ one job share a module, which has their NAMES.
 from types import ModuleType
 
 from matrix.check.rules import (
-    allocation,
-    batch_schedule,
     batch_split,
     conflicting_setting,
     file_encoding,
@@ -18,9 +16,9 @@ from matrix.check.rules import (
     invalid_job,
     invalid_value,
     job_order,
+    launch,
     layout,
     learning_rate,
-    lr_decay,
     memory,
     missing_setting,
     misspelled_variable,
@@ -30,7 +28,6 @@ from matrix.check.rules import (
     node_type,
     phase_order,
     precision,
-    rank_variable,
     repeated_keys,
     schedule,
     spec_jobs,
@@ -47,8 +44,8 @@ FILE_RULES = (
 )
 JOB_RULES = (
     *(no_training_job, node_type, misspelled_variable, missing_setting, invalid_value),
-    *(conflicting_setting, allocation, rank_variable, name_mismatch, phase_order, layout),
-    *(batch_split, batch_schedule, global_batch, learning_rate, lr_decay, no_majority, schedule),
+    *(conflicting_setting, launch, name_mismatch, phase_order, layout),
+    *(batch_split, global_batch, learning_rate, no_majority, schedule),
     *(precision, unsupported, memory, spec_jobs, unchecked),
 )
 

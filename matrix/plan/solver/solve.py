@@ -20,7 +20,7 @@ from matrix.plan.solver.request import LONGEST_NAME, Request
 from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, check_budget
 from matrix.plan.solver.space import SearchSpace
-from matrix.plan.solver.sweep import check_checkpoint_dirs, expand
+from matrix.plan.solver.sweep import expand
 from matrix.plan.solver.variables import (
     INIT_VARIABLE,
     check_variables,
@@ -61,7 +61,7 @@ def attempt(
     solution = _solve_jobs(spec, choices, evidence, skip_infeasible)
     if candidates:
         solution = _trials(solution, evidence, candidates)
-    problems = (*check_budget(solution), *check_checkpoint_dirs(solution), *_check_counts(spec))
+    problems = (*check_budget(solution), *_check_counts(spec))
     return replace(solution, problems=solution.problems + problems)
 
 

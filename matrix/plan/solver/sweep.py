@@ -11,16 +11,13 @@ from itertools import product
 from math import ceil, prod
 from typing import Any, NamedTuple
 
-from matrix.core.job import Job
 from matrix.core.layout import Layout
 from matrix.core.point import BATCH_AND_RATE, SPEC_KEYS, TRAINING_KEYS, label, variable_name
 from matrix.plan.estimate.parameters import active_parameters
 from matrix.plan.solver.request import Request
-from matrix.plan.solver.solution import Solution
 from matrix.plan.spec.command import with_args
 from matrix.plan.spec.types import (
     AUTO,
-    Expanded,
     Launch,
     Match,
     NodeGroup,
@@ -34,13 +31,12 @@ from matrix.plan.spec.types import (
     stated,
 )
 from matrix.text.limits import MAX_FILE_BYTES, MAX_JOBS
-from matrix.text.problem import Problem, input_error
+from matrix.text.problem import input_error
 from matrix.text.wording import count
 
 Axis = tuple[str, int]  # the key that is swept, and its number of values
 
 _MOST_CHARACTERS = 4 * MAX_FILE_BYTES  # of the spec's own text, over all jobs
-_PER_JOB = ("CI_JOB_NAME", "CI_JOB_NAME_SLUG", "CI_JOB_ID")
 
 
 class _Stage(NamedTuple):
@@ -328,24 +324,6 @@ def _check_runs_differ(requests: Sequence[Request]) -> None:
             message = f"two runs would share the checkpoint directory {request.run}"
             hint = "rename the variant or the node type whose name reads like another point"
             raise input_error(message, request.where.get("name"), hint=hint, rule="spec")
-
-
-def check_checkpoint_dirs(solution: Solution) -> Iterator[Problem]:
-    """Report points of a sweep that the user's own CHECKPOINT_DIR would put in one directory."""
-    users: dict[tuple[str | None, ...], Job] = {}
-    for job in solution:
-        if not (job.sweep and (text := job.variables.get("CHECKPOINT_DIR"))):
-            continue
-        names = text.names if isinstance(text, Expanded) else []
-        values = [job.name if name in _PER_JOB else job.variables.get(name) for name in names]
-        other = users.setdefault((text, job.phase, *values), job)
-        if other.sweep != job.sweep:
-            message = f"{other.name} and {job.name} would save into one CHECKPOINT_DIR"
-            hint = "use slurm.checkpoint_root, or write {value: /runs/$JOBMATRIX_RUN, expand: true}"
-            yield Problem(
-                "variable", "warning", message, solution.spec.where.get("variables"), hint=hint
-            )
-            return
 
 
 def _only(requests: Sequence[Request], wanted: Mapping[str, frozenset[object]]) -> list[Request]:

@@ -157,22 +157,6 @@ def test_a_config_that_is_there_is_judged_by_its_flavor(write):
     assert "names another model" in of_model("torchtitan", f"--job.config_file {config}")[0]
 
 
-def test_a_later_phase_that_would_load_the_checkpoint_needs_continues():
-    def problems(flags):
-        return of_model("megatron", flags, phases=[{}, {"name": "2"}])
-
-    assert "set continues: true" in problems('--load "$CHECKPOINT_DIR"')[0]
-    assert problems('--load "$CHECKPOINT_DIR" --finetune') == problems("") == []
-
-
-def test_checkpoints_must_lie_where_progress_is_read():
-    def problems(flags):
-        return of_model("megatron", flags, slurm={"restarts": 3})
-
-    assert "progress is read from $CHECKPOINT_DIR" in problems("--save /elsewhere")[0]
-    assert problems('--save "${CHECKPOINT_DIR}/" --save-interval 7') == []
-
-
 @pytest.mark.parametrize(
     ("trainer", "flags", "keys", "expected"),
     [

@@ -3,6 +3,8 @@ import pytest
 from tests.matrices import MEGATRON, check, check_script, job, marked, only, sbatch
 
 TWO_NODES = "--nodes=2 --gres=gpu:8"
+TORCHRUN = "torchrun --nnodes 2 --nproc_per_node 8"
+ACCELERATE = "accelerate launch --num_machines 2 --num_processes 16"
 LIGHTNING = "srun python fit.py --trainer.num_nodes 2 --trainer.devices"
 
 
@@ -20,6 +22,9 @@ def problems(command, options):
         (f"srun python {MEGATRON}", f"{TWO_NODES} --ntasks-per-node=8"),
         (f"srun python {MEGATRON}", "--nodes=2 --ntasks=16 --gpus=16"),
         (f"srun accelerate launch --num_machines 2 --num_processes 16 {MEGATRON}", TWO_NODES),
+        (f"{TORCHRUN} --node_rank 1 {MEGATRON}", ""),
+        (f"{TORCHRUN} --node_rank 2 --rdzv_backend c10d {MEGATRON}", ""),
+        (f"{ACCELERATE} --use_deepspeed --deepspeed_hostfile hosts {MEGATRON}", TWO_NODES),
         (f"mpirun -np 16 python {MEGATRON}", f"{TWO_NODES} --ntasks-per-node=8"),
         (f"deepspeed --num_nodes 2 --num_gpus 8 {MEGATRON}", TWO_NODES),
         (
@@ -62,6 +67,14 @@ def test_sixteen_ranks_on_sixteen_gpus(command, options):
             TWO_NODES,
             "15 does not divide among 2 nodes",
         ),
+        (f"{TORCHRUN} {MEGATRON}", TWO_NODES, "torchrun waits for 2 nodes, but the script runs on"),
+        (
+            f"HEAD=$(srun -N1 hostname -I | head -1)\n{ACCELERATE} {MEGATRON}",
+            TWO_NODES,
+            "accelerate waits for 2 nodes, but the script runs on the first only",
+        ),
+        (f"{TORCHRUN} --node_rank 2 {MEGATRON}", "", "node rank 2, but is told of only 2 nodes"),
+        (f"{ACCELERATE} --machine_rank=3 {MEGATRON}", "", "count from 0, so the last is 1"),
         (f"mpirun -np 32 python {MEGATRON}", TWO_NODES, "mpirun starts 16 ranks a node on 8"),
         (f"deepspeed --num_nodes 2 --num_gpus 16 {MEGATRON}", TWO_NODES, "16 ranks a node on 8"),
         (f"srun -N 4 python {MEGATRON}", TWO_NODES, "srun asks for 4 nodes, but the job has 2"),
@@ -88,7 +101,8 @@ def test_counts_that_disagree(command, options, message):
     ("command", "message"),
     [
         (f"srun torchrun --nnodes 2 --nproc_per_node 4 {MEGATRON}", "so 4 stay idle"),
-        (f"torchrun --nnodes 2 --nproc_per_node 8 {MEGATRON}", "start it with srun"),
+        (f"pdsh -w $OTHERS ./worker &\n{TORCHRUN} {MEGATRON}", "start it with srun"),
+        (f"{ACCELERATE} --config_file site.yaml {MEGATRON}", "start it with srun"),
         (f"srun torchrun --nnodes ${{N:-1}} --nproc_per_node 8 {MEGATRON}", "only by default"),
     ],
 )

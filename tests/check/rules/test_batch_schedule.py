@@ -1,5 +1,6 @@
 import pytest
 
+from matrix.check.validator.validate import validate
 from tests.matrices import MEGATRON, check_script, megatron, only, sbatch
 
 
@@ -24,10 +25,16 @@ def test_a_ramp_up_that_does_not_divide(ramp, message):
     assert message in only(megatron(f"--rampup-batch-size {ramp}"), "batch-schedule").message
 
 
-def test_current_megatron_ignores_a_ramp_up_and_the_forks_do_not():
-    flags = "--rampup-batch-size 32 32 1_000"
-    assert "ignores it" in only(megatron(flags), "batch-schedule", "warning").message
-    assert not megatron(f"{flags} --deepspeed").problems
+@pytest.mark.parametrize(("minor", "is_ignored"), [(18, True), (17, False), (None, False)])
+def test_only_a_megatron_that_is_known_to_be_new_ignores_a_ramp_up(minor, is_ignored, write):
+    if minor:
+        write("megatron/core/package_info.py", f"MAJOR = 0\nMINOR = {minor}\n")
+    command = f"srun torchrun --nnodes 2 --nproc_per_node 8 {MEGATRON}"
+    script = write("train.sbatch", sbatch(f"{command} --rampup-batch-size 32 32 1_000"))
+    problems = validate(script).problems
+    assert [(p.severity, "ignores it" in p.message) for p in problems] == [
+        ("warning", True)
+    ] * is_ignored
 
 
 def test_a_run_that_was_moved_to_more_gpus_after_its_ramp_up():

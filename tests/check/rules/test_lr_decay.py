@@ -5,7 +5,10 @@ from tests.matrices import marked, megatron, only
 
 def test_a_decay_that_ends_after_a_tenth():
     problem = only(megatron("--train-iters 100000 --lr-decay-iters 10000"), "lr-decay", "warning")
-    assert (marked(problem), problem.hint) == ("10000", "the last 90% trains at the lowest rate")
+    assert (marked(problem), problem.hint) == (
+        "10000",
+        "the last 90% trains at the lowest learning rate",
+    )
 
 
 @pytest.mark.parametrize(

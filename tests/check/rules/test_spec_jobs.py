@@ -25,7 +25,7 @@ def test_the_jobs_may_be_spread_over_files(write):
 
 def test_generated_jobs_answer_for_the_specs_script(jobmatrix, write):
     write("spec.yaml", spec_text(trainer="megatron", launch={"script": "run.sub"}))
-    write("run.sub", "srun python t.py --global-batch-size 512 --micro-batch-size $MBS --lr $LR")
     jobmatrix("render", "spec.yaml", "-o", "ci.yml")
+    write("run.sub", "srun python t.py --global-batch-size 512 --micro-batch-size $MBS --lr $LR")
     result = jobmatrix("validate", "ci.yml", "--spec", "spec.yaml", "--strict")
     assert (result.status, "--global-batch-size 512" in result.out) == (1, True)

@@ -264,16 +264,6 @@ def test_each_point_has_its_own_pin_but_seeds_share_one():
     assert new_pins(pinned) == []
 
 
-@pytest.mark.parametrize(
-    ("directory", "is_shared"),
-    [("/runs/a", True), ("/runs/$SEED", True), ("/$SEED/$LR", False), ("/$JOBMATRIX_RUN", False)],
-)
-def test_a_checkpoint_directory_that_points_share_is_reported(directory, is_shared):
-    variables = {"SEED": [1, 2], "CHECKPOINT_DIR": {"value": directory, "expand": True}}
-    warnings = messages(solved({"lr": [1, 2]}, variables=variables), "warning")
-    assert ["into one CHECKPOINT_DIR" in text for text in warnings] == [True] * is_shared
-
-
 def test_seeds_are_searched_once(monkeypatch):
     searched, choose = [], whole_run.choose
     monkeypatch.setattr(whole_run, "choose", lambda *given: searched.append(1) or choose(*given))

@@ -1,9 +1,8 @@
 import pytest
 
 from matrix.core.batch import parse_schedule
-from matrix.plan.solver.solve import attempt
 from tests.run.targets.scripts import flags
-from tests.specs import load, messages, solved, spec_text
+from tests.specs import messages, solved
 
 
 def megatron(arguments, **phase):
@@ -52,27 +51,3 @@ def test_a_count_of_samples_that_contradicts_the_spec():
     [warning] = messages(megatron("--train-samples 2560", steps=99), "warning")
     assert "ends this phase at step 10; the spec asks for 99 steps" in warning
     assert messages(megatron("--train-samples 5"))
-
-
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        ("--lr-warmup-iters 10", None),
-        ("--lr-warmup-fraction 0.01 --lr-decay-style constant", None),
-        ("--lr-decay-iters 1100", None),
-        ("--lr-warmup-fraction 0.01", "starts far below its rate of 1e-4"),
-        ("--lr-decay-iters 1000", "trains at the lowest rate"),
-        ("--min-lr 2e-4", "refuses --min-lr 2e-4 above the rate of 1e-4"),
-        ("--lr-warmup-iters 1000", "outlasts the decay"),
-        ("--finetune", "loads as step 0"),
-    ],
-)
-def test_a_rate_schedule_that_goes_against_a_continuing_phase(arguments, expected):
-    batch = {"global_batch": 256, "micro_batch": 4}
-    phases = [
-        {"name": "a", "lr": "1e-3", "steps": 1000, **batch},
-        {"name": "b", "lr": "1e-4", "steps": 100, "continues": True, **batch},
-    ]
-    text = spec_text(phases=phases, trainer="megatron", launch={"command": f"t.py {arguments}"})
-    warnings = messages(attempt(load(text)), "warning")
-    assert [expected in warning for warning in warnings] == [True] * bool(expected)

@@ -35,7 +35,8 @@ def render(jobmatrix, write, tmp_path):
         ('srun --ntasks-per-node="$GPUS" ./bind.sh python train.py', PER_GPU),
         ("srun \\\n  torchrun --nnodes 2 --nproc_per_node 8 train.py", PER_NODE),
         (
-            'RUN="python -m torch.distributed.run --nnodes 2"\nsrun bash -c "$RUN train.py"',
+            'RUN="python -m torch.distributed.run --nnodes 2 --nproc_per_node 8"\n'
+            'srun bash -c "$RUN train.py"',
             PER_NODE,
         ),
         ("srun accelerate launch train.py", PER_NODE),
@@ -44,12 +45,12 @@ def render(jobmatrix, write, tmp_path):
         ("srun bash tools/node.sh", PER_NODE),
         ('srun bash "$SLURM_SUBMIT_DIR/tools/node.sh"', PER_NODE),
         ("#SBATCH --ntasks-per-node 8  # one a GPU\nsrun python train.py", []),
-        ("#SBATCH -N 2 -n2\r\nsrun torchrun --nnodes 2 train.py", []),
+        ("#SBATCH -N 2 -n2\r\nsrun torchrun --nnodes 2 --nproc_per_node 8 train.py", []),
         ("set -e\n#SBATCH --ntasks=2\nsrun python train.py", PER_GPU),
     ],
 )
 def test_the_script_shows_how_it_starts_its_ranks(render, write, script, expected):
-    write("tools/node.sh", "torchrun --nnodes 2 train.py\n")
+    write("tools/node.sh", "torchrun --nnodes 2 --nproc_per_node 8 train.py\n")
     write("bind.sh", 'exec numactl "$@"\n')
     assert render(script, trainer="nvidia-bert") == (expected, "")
 
@@ -64,34 +65,13 @@ def test_a_missing_script_goes_by_the_trainer(render, trainer, expected, note):
     assert note in said
 
 
-def test_an_unseen_inner_script_gets_one_task_a_node_and_a_note(render):
-    options, said = render("srun bash /opt/start.sh", trainer="nvidia-bert")
-    assert options == PER_NODE
-    assert "launch.launcher" in said
-
-
 def test_the_spec_s_launcher_settles_it(render):
-    script = "#SBATCH --ntasks=2\nsrun torchrun --nnodes 2 train.py"
+    script = "#SBATCH --ntasks=2\nsrun bash /opt/start.sh"
     assert render(script, launch={"launcher": "srun"}) == ([*PER_GPU, "--ntasks=16"], "")
 
 
 def test_a_count_among_the_options_wins_too(render):
     assert render("srun train.py", slurm={"options": ["--ntasks=16"]}) == (["--ntasks=16"], "")
-
-
-@pytest.mark.parametrize(
-    ("script", "warning"),
-    [
-        ("#SBATCH --ntasks-per-node=4\nsrun python train.py", "8 tasks, but 2 x 8 GPUs need 16"),
-        (
-            "#SBATCH --ntasks-per-gpu=1\nsrun torchrun --nnodes 2 train.py",
-            "16 tasks, but 2 x 8 GPUs need 2",
-        ),
-        ("torchrun --nnodes 2 train.py", "on the first node only"),
-    ],
-)
-def test_a_script_that_starts_other_ranks_gets_a_warning(render, script, warning):
-    assert warning in render(script)[1]
 
 
 def test_a_variable_overrides_the_partition_as_it_does_in_a_pipeline(render, tmp_path):

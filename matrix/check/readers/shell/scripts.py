@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from matrix.check.readers.config import config_in_command
 from matrix.check.readers.description import (
+    ENVIRONMENT,
     Allocation,
     Command,
     Document,
@@ -55,7 +56,7 @@ def evaluate(
     Raises InputError past a limit.
     """
     files = Files(Project(source, {}, folder), (os.path.realpath(folder),))
-    place = Span(Source("the environment", ""), 0, 0)
+    place = Span(Source(ENVIRONMENT, ""), 0, 0)
     given = {name: Value(name, text, place, place) for name, text in variables.items()}
     asked = []
     if sbatch is not None:

@@ -1,7 +1,6 @@
 import pytest
 
 from matrix.check.launch.solution import check_launch
-from matrix.run.targets.own_shell import check_ranks, read_script
 from tests.specs import solved
 
 PASSED_ON = '--global-batch-size $GBS --micro-batch-size "$MBS" --lr $LR --train-iters $TRAIN_ITERS'
@@ -11,7 +10,7 @@ PASSED_ON = '--global-batch-size $GBS --micro-batch-size "$MBS" --lr $LR --train
 def problems(write, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def find(script=None, trainer="megatron", training=None, severity="warning", **launch):
+    def find(script=None, trainer="megatron", training=None, severity=None, **launch):
         write("run.sh", script or "")
         solution = solved(
             {"steps": 20},
@@ -19,7 +18,8 @@ def problems(write, tmp_path, monkeypatch):
             training=training or {},
             launch=launch or {"script": "run.sh"},
         )
-        return [problem for problem in check_launch(solution) if problem.severity == severity]
+        wanted = [severity] if severity else ["error", "warning"]
+        return [problem for problem in check_launch(solution) if problem.severity in wanted]
 
     return find
 
@@ -97,35 +97,41 @@ def test_a_command_without_generated_flags_must_pass_the_values_itself(problems)
     assert "$MBS" in texts(problems(command="t.py --lr $LR", flags=False))
 
 
-@pytest.fixture
-def ranks(write, tmp_path, monkeypatch):
-    """The launcher that a script on 2 nodes of 8 GPUs is taken to have, and what is said of it."""
-    monkeypatch.chdir(tmp_path)
-
-    def find(script):
-        write("run.sh", f"{script} t.py --lr $LR\n")
-        solution = solved(node={"nodes": [2]}, launch={"script": "run.sh"})
-        return read_script(solution.spec, solution.jobs).launcher, texts(check_ranks(solution))
-
-    return find
+HF = "srun torchrun --nproc_per_node 8 t.py --learning_rate $LEARNING_RATE --max_steps $MAX_STEPS"
+HF += " --per_device_train_batch_size $PER_DEVICE_TRAIN_BATCH_SIZE"
 
 
 @pytest.mark.parametrize(
-    "start", ["$PYTHON -m torch.distributed.run", "./unseen.sh torchrun", "$(which torchrun)"]
-)
-def test_torchrun_behind_something_else_gets_one_task_a_node(start, ranks):
-    assert ranks(f"srun {start} --nnodes 2 --nproc_per_node 8") == ("torchrun", "")
-
-
-@pytest.mark.parametrize(
-    ("start", "said"),
+    ("script", "trainer", "severity", "message"),
     [
-        ("srun torchrun --nnodes 2 --nproc_per_node 4", "gives torchrun 4 as --nproc_per_node"),
-        ("srun torchrun --nnodes 1 --nproc_per_node 8", "gives torchrun 1 as --nnodes"),
-        ("srun torchrun --standalone --nproc_per_node 8", "gives torchrun no --nnodes"),
-        ("srun --ntasks-per-node=4 python", "gives srun 4 as --ntasks-per-node"),
-        ("srun accelerate launch --num_processes 8", "gives accelerate 8 as --num_processes"),
+        (f"srun python t.py {PASSED_ON} --global-batch-size 128", "megatron", "error", "size 128"),
+        (f"srun python t.py {PASSED_ON} --train-iters 9", "megatron", "error", "for steps 20"),
+        (HF, "hf", "error", "never passes $GRADIENT_ACCUMULATION_STEPS (2)"),
+        (f"{HF} --gradient_accumulation_steps 1", "hf", "error", "for gradient_steps 2"),
+        # Words that are not known may give the flag again.
+        (f"{HF} --gradient_accumulation_steps 1 $MORE", "hf", "warning", "for gradient_steps 2"),
+        # The first command may only be a short trial.
+        (
+            f"srun python t.py {PASSED_ON} --train-iters 2\nsrun python t.py {PASSED_ON}",
+            "megatron",
+            "warning",
+            "for steps 20",
+        ),
     ],
 )
-def test_a_size_of_the_scripts_own(start, said, ranks):
-    assert said in ranks(start)[1]
+def test_a_hard_coded_or_dropped_setting_is_an_error_where_it_is_certain(
+    script, trainer, severity, message, problems
+):
+    training = {"precision": "fp32"}
+    [problem] = problems(script, trainer, training)
+    assert (problem.severity, message in problem.message) == (severity, True), problem
+
+
+def test_a_program_that_is_given_nothing_may_import_what_reads_the_variables(problems, write):
+    write("t.py", "from settings import config")
+    assert [p.severity for p in problems("srun python t.py", "generic")] == ["warning"]
+
+
+def test_bf16_in_a_job_that_the_spec_gives_fp16(problems):
+    script, training = f"srun python t.py {PASSED_ON} --bf16", {"precision": "mixed-fp16"}
+    assert "--bf16" in texts(problems(script, training=training, severity="error"))
