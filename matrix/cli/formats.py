@@ -5,15 +5,16 @@ import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from matrix.cli.output import Column, printable
+from matrix.cli.overwriting import refuse_foreign_file
 from matrix.text.problem import Location, Problem, input_error
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@#!]")
 _PLAIN_NAME = re.compile(r"[\w.+-]+", re.ASCII)
 _IMAGE_FORMATS = ("png", "svg")
+_IMAGE_MARK = "Drawn by jobmatrix"  # in its metadata, so that a later plot may replace it
 # Users' names are text, not formulas; and the same figures give the same bytes.
 _STYLE = {"text.parse_math": False, "svg.hashsalt": "jobmatrix", "font.size": 10}
 
@@ -86,16 +87,17 @@ def _xml(text: str) -> str:
     return printable(text).replace("\ufffe", "").replace("\uffff", "")
 
 
-def image_format(path: Path) -> str:
-    """Raises InputError."""
+def check_plot_file(path: Path) -> str:
+    """Check that a plot may be written to `path`, and return its format. Raises InputError."""
     if (suffix := path.suffix.lower().removeprefix(".")) not in _IMAGE_FORMATS:
         raise input_error("--plot writes .png or .svg files", Location(str(path)), rule="usage")
+    refuse_foreign_file(path, "--plot", _IMAGE_MARK)
     return suffix
 
 
-def two_plots(path: Path, title: str, draw: Callable[[Any, Any], None]) -> bytes:
-    """An image in the format that `path` asks for. `draw` gets its left and right axes."""
-    suffix = image_format(path)
+def plots(path: Path, title: str, panels: int, draw: Callable[..., None]) -> bytes:
+    """Draw panels side by side, in the format that `path` asks for. `draw` gets their axes."""
+    suffix = check_plot_file(path)
     try:
         import matplotlib
         from matplotlib.figure import Figure
@@ -104,13 +106,15 @@ def two_plots(path: Path, title: str, draw: Callable[[Any, Any], None]) -> bytes
         raise input_error("--plot needs matplotlib", hint=hint, rule="usage") from None
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, 4), layout="constrained")
-        left, right = figure.subplots(1, 2)
-        draw(left, right)
-        for axes in (left, right):
+        all_axes = figure.subplots(1, panels, squeeze=False)[0]
+        draw(*all_axes)
+        for axes in all_axes:
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
         figure.suptitle(printable(title))
         image = io.BytesIO()
-        metadata = {"Date": None, "Creator": None} if suffix == "svg" else {"Software": None}
+        metadata = (
+            {"Date": None, "Creator": _IMAGE_MARK} if suffix == "svg" else {"Software": _IMAGE_MARK}
+        )
         figure.savefig(image, format=suffix, dpi=110, metadata=metadata)
     return image.getvalue()

@@ -9,6 +9,7 @@ import typer
 from matrix.catalog.lookup import DATA, UnknownName, find_workload, workload_names
 from matrix.cli.files import write_file
 from matrix.cli.output import emit, say
+from matrix.cli.overwriting import refuse_foreign_file
 from matrix.text.problem import Location, input_error
 from matrix.text.resources import SCHEMAS
 
@@ -41,8 +42,11 @@ def init(
     if os.path.lexists(output) and not force:
         hint = "choose another name, or pass --force to overwrite it"
         raise input_error("the file exists", Location(str(output)), hint=hint, rule="overwrite")
+    schema = output.with_name(_SCHEMA)
+    if not force:
+        refuse_foreign_file(schema, "init -o", '"title": "jobmatrix spec"')
     write_file(output, text.encode())
-    write_file(output.with_name(_SCHEMA), (SCHEMAS / "spec.json").read_bytes())
+    write_file(schema, (SCHEMAS / "spec.json").read_bytes())
     say(f"wrote {output} and {_SCHEMA}; next, run jobmatrix plan {output}")
 
 

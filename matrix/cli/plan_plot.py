@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
-from matrix.cli.formats import image_format, two_plots
+from matrix.cli.formats import check_plot_file, plots
 from matrix.cli.options import usage_error
 from matrix.cli.output import printable
 from matrix.core.point import label, variable_name
@@ -18,7 +18,7 @@ _BAND = {"alpha": 0.15, "linewidth": 0}
 
 
 def draw(solution: Solution, path: Path) -> bytes:
-    image_format(path)
+    check_plot_file(path)
     whole_runs = complete_runs(solution.jobs)
     is_ladder = len({_parameters(run) for run in whole_runs}) > 1
     series = _ladder_series(whole_runs) if is_ladder else _scaling_series(whole_runs)
@@ -44,7 +44,7 @@ def draw(solution: Solution, path: Path) -> bytes:
             axes.minorticks_off()
 
     title = f"{solution.spec.name}: estimates for a whole run, through all its phases"
-    return two_plots(path, title, fill)
+    return plots(path, title, 2, fill)
 
 
 def _parameters(run: Spend) -> int:

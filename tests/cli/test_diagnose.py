@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from matrix import solve
-from matrix.cli import diagnose
+from matrix.cli import log_files
 from matrix.plan.measurements.file import load_evidence
 from matrix.plan.spec.load import load_spec
 from tests.plan.measurements.test_key import line_of
@@ -207,12 +207,13 @@ def test_the_job_must_be_one_and_be_the_logs_own(log, record):
         (["a.log", "--spec", "spec.yaml", "--max-slowdown", "0.1"], "may mean 0.1% or 10%"),
         (["a.log", "--spec", "spec.yaml", "--max-slowdown", "-1%"], "below 0"),
         (["a.log", "--spec", "spec.yaml", "--record", "spec.yaml"], "leave out --spec"),
-        (["."], "directory"),
+        (["empty"], "no job's log is here"),
         (["a.zip"], "zip archive"),
     ],
 )
 def test_wrong_usage(jobmatrix, log, arguments, message):
     log("a.log", own([20, 20]))
+    Path("empty").mkdir()
     Path("a.zip").write_bytes(b"PK\x03\x04")
     result = jobmatrix("diagnose", *arguments)
     assert result.status == 2
@@ -280,7 +281,7 @@ def test_standard_input():
 
 def test_progress_goes_to_standard_error_once_a_log_proves_long(jobmatrix, log, monkeypatch):
     assert jobmatrix("diagnose", log("a.log", OOM)).err == ""
-    monkeypatch.setattr(diagnose, "QUIET_S", 0)
+    monkeypatch.setattr(log_files, "QUIET_S", 0)
     assert jobmatrix("diagnose", "a.log").err == "reading a.log: 0 MB, 100%\n"
 
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from matrix import solve
-from matrix.cli import diagnose
+from matrix.cli import log_files
 from matrix.plan.measurements.file import load_evidence
 from matrix.plan.spec.load import load_spec
 from tests.conftest import ROOT
@@ -190,6 +190,15 @@ def test_the_plot_has_each_curve_and_the_estimate(matrix, report):
     assert all(label in picture for label in ("estimated", *(job.name for job in matrix)))
 
 
+@pytest.mark.slow
+def test_a_plot_of_one_size_has_no_scaling_panel_and_can_be_drawn_again(matrix, report):
+    assert report("--plot", "report.svg").status == 0
+    assert "Scaling" in Path("report.svg").read_text()
+    assert report("--plot", "report.svg", "--job", matrix[0].name).status == 0
+    assert "Scaling" not in Path("report.svg").read_text()
+    assert [report("--plot", "report.png").status for _ in range(2)] == [0, 0]
+
+
 def test_job_selects_by_pattern(matrix, report):
     assert column(report("--job", "*_4x8*"), "name") == [matrix[2].name]
 
@@ -213,7 +222,7 @@ def test_wrong_usage(matrix, jobmatrix, arguments, message):
 
 def test_many_logs_show_progress(matrix, report, monkeypatch):
     assert report().err == ""
-    monkeypatch.setattr(diagnose, "QUIET_S", 0)
+    monkeypatch.setattr(log_files, "QUIET_S", 0)
     assert "(log 1 of 3)" in report().err
 
 
@@ -319,7 +328,7 @@ def test_a_file_of_version_1_keeps_its_meaning_as_runs_are_added(jobmatrix, repo
     for job in others:
         save(job, training([5, "nan"], 40))
     report("--record")
-    assert (len(recorded_runs()), plan()) == (len(others), before)
+    assert (len(recorded_runs()), plan()) == (1 + len(others), before)
     for job in others:
         save(job, training(LOSSES, 40))
     report("--record")

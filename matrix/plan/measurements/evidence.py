@@ -27,7 +27,7 @@ _LAYOUT_DISTANCE = 3
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
-    """One recorded log. A run from a file of version 1 has only its step time."""
+    """One recorded log. Any of its figures may be unknown."""
 
     date: str | None = None
     status: str | None = None  # completed, failed, diverged or unfinished
@@ -58,7 +58,6 @@ class Record:
     reserved_gib: float | None = None
     total_gib: float | None = None
     runs: tuple[Run, ...] = ()  # oldest first
-    logs: tuple[str, ...] = ()  # the checksums that version 1 kept in place of runs
 
     @property
     def figures(self) -> dict[str, float]:
@@ -66,13 +65,7 @@ class Record:
 
     @property
     def checksums(self) -> set[str | None]:
-        return {*self.logs, *(run.log for run in self.runs)}
-
-    @property
-    def history(self) -> tuple[Run, ...]:
-        if self.runs or not self.step_s:
-            return self.runs
-        return (Run(step_s=self.step_s, log=self.logs[-1] if self.logs else None),)
+        return {run.log for run in self.runs}
 
 
 @dataclass(frozen=True)
@@ -154,7 +147,7 @@ class Evidence:
     def history(self, job: SetupKey) -> list[Run]:
         """The runs of this very setup that did not run out of memory, oldest first."""
         records = (r for r in self._same_workload(job) if r.key == job and not r.out_of_memory)
-        return [run for record in records for run in record.history]
+        return [run for record in records for run in record.runs]
 
     def _timed(self, job: SetupKey) -> dict[SetupKey, Record]:
         """Find the latest record with a step time of each comparable job."""

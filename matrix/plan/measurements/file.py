@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,13 @@ from matrix.plan.spec.fields import Field, read_fields
 from matrix.plan.spec.schema import check_schema, load_schema
 from matrix.text.limits import MAX_YAML_VALUES
 from matrix.text.problem import InputError, Location, input_error
-from matrix.text.source import Source, read_source
+from matrix.text.source import Source, decode_source, read_source
 from matrix.text.wording import quoted
 from matrix.text.yaml import parse_documents
 
 SUFFIX = ".measurements.yaml"
 VERSION = 2
-_READABLE = ("1", "2")  # 2 only added each entry's runs
+_READABLE = ("1", "2")  # see _migrated
 # An entry shows its key as one line for each of these.
 GROUPS = {
     "trained": TRAINED,
@@ -71,7 +71,7 @@ def schema() -> dict[str, Any]:
 
 
 def read_records(source: Source) -> tuple[Record, ...]:
-    """Raises InputError."""
+    """Read a measurements file of any version. Raises InputError."""
     documents = parse_documents(source)
     if not documents:
         return ()
@@ -100,14 +100,49 @@ def _record(entry: Field) -> Record | None:
     out_of_memory, runs = bool(entry["out_of_memory"].data), entry["runs"].elements
     if out_of_memory == bool(entry["measured"]) and (out_of_memory or not runs):
         entry.error("an entry has either measured figures or out_of_memory: true, or only runs")
-    return Record(
+    record = Record(
         job=entry["job"].spelling or "",
         key=key,
         out_of_memory=out_of_memory,
         runs=tuple(Run(**run.data | {key: run[key].spelling for key in _TEXTS}) for run in runs),
-        logs=entry["logs"].texts(),
         **{name: float(figure.data) for name, figure in entry["measured"].members.items()},
     )
+    return _migrated(record, entry["logs"].texts())
+
+
+def _migrated(record: Record, checksums: Sequence[str]) -> Record:
+    """Give an entry of version 1 the runs that version 2 has.
+
+    Version 1 kept a checksum for each log, and the step time of the last. A file of version 2 may
+    still hold such entries, since only those that change are written again.
+    """
+    older = [Run(log=checksum) for checksum in checksums if checksum not in record.checksums]
+    if record.step_s and not record.runs:
+        older[-1:] = [Run(step_s=record.step_s, log=checksums[-1] if checksums else None)]
+    return replace(record, runs=(*older, *record.runs))
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """A measurements file after some runs were added to it."""
+
+    data: bytes | None  # None if it held them all already
+    records: tuple[Record, ...]
+    runs: list[tuple[Record, bool]]  # each run, and whether it was new
+
+
+def add_runs(source: Source, runs: Sequence[Record]) -> Update:
+    """Work out the file's new content. Raises InputError."""
+    before = records = read_records(source)
+    added = []
+    for run in runs:
+        known, records = records, with_run(records, run)
+        added.append((run, records != known))
+    if records == before:
+        return Update(None, records, added)
+    data = source.encode(updated_text(source, before, records))
+    read_records(decode_source(source.name, data))  # never write what cannot be read back
+    return Update(data, records, added)
 
 
 def with_run(records: Sequence[Record], run: Record) -> tuple[Record, ...]:
@@ -128,13 +163,14 @@ def _updated(old: Record, run: Record) -> Record:
         if not any(getattr(run, name) for name in figures)
         for name in figures
     }
-    return replace(run, runs=(*old.history, *run.runs), logs=old.logs, **kept)
+    return replace(run, runs=(*old.runs, *run.runs), **kept)
 
 
 def updated_text(source: Source, before: Sequence[Record], after: Sequence[Record]) -> str:
-    """`source` holds `before`, and `after` has those entries in their order, then new ones.
+    """Rewrite a file that holds `before`, so that it holds `after`.
 
-    Comments, and the entries that did not change, stay as people left them.
+    `after` has the same entries in their order, then new ones. Comments, and the entries that did
+    not change, stay as people left them.
     """
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
@@ -152,11 +188,20 @@ def updated_text(source: Source, before: Sequence[Record], after: Sequence[Recor
     document["version"] = VERSION
     for entry, old, new in zip(entries, before, after, strict=False):
         if new != old:
+            _write_migrated_runs(entry, old)
             _update(entry, new)
     entries.extend(_entry(record) for record in after[len(before) :])
     output = io.StringIO()
     yaml.dump(document, output)
     return output.getvalue().replace("\n", "\r\n" if "\r\n" in source.text else "\n")
+
+
+def _write_migrated_runs(entry: dict[str, Any], record: Record) -> None:
+    """Put the runs that `_migrated` made before the entry's own, in place of its checksums."""
+    runs = entry["runs"] = entry.get("runs") or []
+    for position, run in enumerate(record.runs[: len(record.runs) - len(runs)]):
+        runs.insert(position, _one_line(asdict(run)))
+    entry.pop("logs", None)
 
 
 def _entry(record: Record) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from matrix.text.numbers import amount
 from matrix.text.problem import Location, Problem
 from matrix.text.wording import count
 
+LOG_STOPS = "its log stops"  # the reason of a job that shows no ending at all
 _LAST_LINES = 30  # a traceback that ends this near the log's end is how the job ended
 # A finite loss has blown up when it ends this many times above the first, and one nat above it.
 _BLOWN_UP = 2
@@ -44,6 +45,19 @@ class Diagnosis:
     def findings(self) -> list[Finding]:
         """All that the log shows: its failures, then its speed and memory."""
         return [*self.failures, *self.earlier_failures, *filter(None, (self.speed, self.memory))]
+
+    @property
+    def shows_nothing(self) -> bool:
+        """Whether nothing in the file suggests that it is a job's log."""
+        names_a_job = self.job or self.log.job_lines
+        return not (names_a_job or self.findings or self.progress) and self.log.attempt.is_blank
+
+    @property
+    def shows_training(self) -> bool:
+        """Whether it shows a step, a speed, or a checkpoint later than the one it started from."""
+        start, end = self.log.attempts[0].start_step, self.log.attempt.saved_step
+        has_steps = any(attempt.has_steps for attempt in self.log.attempts)
+        return bool(has_steps or self.speed or (start is not None and (end or 0) > start))
 
     @property
     def out_of_memory(self) -> Finding | None:
@@ -211,7 +225,7 @@ def _status(
     elif log.attempt.restarts:
         reason = "it is waiting to restart"
     else:
-        reason = "it was cancelled" if _was_cancelled(log) else "its log stops"
+        reason = "it was cancelled" if _was_cancelled(log) else LOG_STOPS
     if progress and progress.step is not None:
         last = last_step(job, progress)
         reason += f", at step {progress.step:,}" + (f" of {last:,}" if last else "")

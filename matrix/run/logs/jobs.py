@@ -1,4 +1,4 @@
-"""Whose a log is: the job that its own line names, or one of a spec's."""
+"""Find out which job wrote a log, from the log's own job line or from a spec."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class LoggedJob:
     key: SetupKey
     trainer: Trainer
     lr: float | None = None
-    sweep: str = ""  # its point, apart from the rate and the batch, as a URL's query
+    sweep: str = ""  # its point, apart from the learning rate and the batch, as a URL's query
     phase: str = ""
     last_step: int | None = None
 
@@ -55,7 +55,7 @@ class LoggedJob:
 
     @classmethod
     def of_line(cls, pairs: Mapping[str, str], trainer: Trainer) -> LoggedJob:
-        """Raises ValueError."""
+        """Read the pairs of a job line. Raises ValueError."""
         key = key_of_job_line(pairs, trainer)
         held = {s.holds: pairs[s.variable] for s in trainer.settings if pairs.get(s.variable)}
         lr = last_step = None
@@ -107,7 +107,7 @@ class SpecJobs:
 
     @classmethod
     def load(cls, name: str, *, measured: bool = True) -> SpecJobs:
-        """With `measured`, it must have a place for measurements. Raises InputError."""
+        """Load a spec, which with `measured` must be a file. Raises InputError."""
         spec = load_spec(name)
         if measured and spec.path is None:
             message = (
@@ -177,7 +177,7 @@ class SpecJobs:
         return next((n for n in now if (n.workload, n.nodes, n.global_batch) == place), None)
 
     @cached_property
-    def rates(self) -> set[float]:
+    def learning_rates(self) -> set[float]:
         return {significant(float(job.lr.value)) for job in self.current.values() if job.lr}
 
     def _find(self, name: str, checksum: str) -> LoggedJob:

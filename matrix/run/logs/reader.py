@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import merge
 from itertools import repeat
 from string import hexdigits
@@ -37,13 +37,19 @@ _SHAPE = bytes.maketrans(hexdigits.encode(), b"0" * len(hexdigits))
 
 
 def _letters(text: str) -> bytes:
-    """Without case, spaces or digits, a phrase is the same however it was wrapped."""
+    """Remove case, spaces and digits, so that a phrase is the same however it was wrapped."""
     return text.encode().lower().translate(None, b" \n0123456789")
 
 
-_FORMATS: dict[bytes, list[Format]] = {}
-for _format in (*ERROR_FORMATS, *STEP_FORMATS):
-    _FORMATS.setdefault(_letters(_format.phrase), []).append(_format)
+def _by_phrase(formats: Iterable[Format]) -> dict[bytes, list[Format]]:
+    grouped: dict[bytes, list[Format]] = {}
+    for each in formats:
+        grouped.setdefault(_letters(each.phrase), []).append(each)
+    return grouped
+
+
+_FORMATS = _by_phrase((*ERROR_FORMATS, *STEP_FORMATS))
+_STEP_FORMATS = _by_phrase(STEP_FORMATS)
 # One search for a word that many phrases share saves the search for each.
 _SHARED_WORDS = b"memory divisible multiple error timeout timed dueto nan jobmatrix fail".split()
 _WORDS_OF = {phrase: [word for word in _SHARED_WORDS if word in phrase] for phrase in _FORMATS}
@@ -52,16 +58,23 @@ _WORDS_OF = {phrase: [word for word in _SHARED_WORDS if word in phrase] for phra
 def read_log(
     name: str, file: io.BufferedReader, progress: Callable[[int], None] | None = None
 ) -> Log:
-    """`progress` is told the size of each block. Raises InputError and OSError."""
+    """Read a whole log, telling `progress` each block's size. Raises InputError and OSError."""
     log = Log(name)
     for block, ahead in _blocks(log, file):
-        _scan(log, block, ahead)
+        _scan(log, block, ahead, _FORMATS)
         if progress:
             progress(len(block))
     return log
 
 
-def _scan(log: Log, block: str, ahead: str) -> None:
+def read_steps(name: str, text: str) -> Log:
+    """Read only the steps and settings in a piece of a log, and no failures."""
+    log = Log(name)
+    _scan(log, text, "", _STEP_FORMATS)
+    return log
+
+
+def _scan(log: Log, block: str, ahead: str, formats: Mapping[bytes, list[Format]]) -> None:
     """Read the messages that start in `block`. They may go on in `ahead`.
 
     Most lines differ from some other only in their digits. So the phrases are looked for in each
@@ -70,7 +83,7 @@ def _scan(log: Log, block: str, ahead: str) -> None:
     lines = block.split("\n")
     shapes = block.encode().translate(_SHAPE).split(b"\n")
     examples = dict(zip(shapes, lines, strict=True))
-    present = _formats_in("\n".join(examples.values()) + ahead)
+    present = _formats_in("\n".join(examples.values()) + ahead, formats)
     if not any(each.spans_lines for each in present):
         words = {each.phrase for each in present}
         known = {shape for word in words for shape, line in examples.items() if word in line}
@@ -90,7 +103,8 @@ def _scan(log: Log, block: str, ahead: str) -> None:
     log.line += block.count("\n", counted)
 
 
-def _formats_in(text: str) -> list[Format]:
+def _formats_in(text: str, formats: Mapping[bytes, list[Format]]) -> list[Format]:
+    """Select the formats whose phrase is in the text."""
     if "\r" in text:  # a progress bar is one long line, drawn again and again
         shapes = text.encode().translate(_SHAPE).split(b"\r")
         text = "\n".join(dict(zip(shapes, text.split("\r"), strict=True)).values())
@@ -98,9 +112,9 @@ def _formats_in(text: str) -> list[Format]:
     absent = {word for word in _SHARED_WORDS if word not in letters}
     return [
         each
-        for phrase, formats in _FORMATS.items()
+        for phrase, with_phrase in formats.items()
         if absent.isdisjoint(_WORDS_OF[phrase]) and phrase in letters
-        for each in formats
+        for each in with_phrase
     ]
 
 

@@ -1,13 +1,16 @@
-"""A run against the measurements file: whether it is slower, and what of it is worth keeping."""
+"""Compare a run with the recorded ones, and decide what of it to record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
+from pathlib import Path
 from time import time
 
 from matrix.core.setup import Setup
 from matrix.plan.estimate.speed import speed_at
-from matrix.plan.measurements.evidence import FIGURES, Record, Run
+from matrix.plan.measurements.evidence import FIGURES, Evidence, Record, Run
+from matrix.plan.measurements.file import Update
+from matrix.plan.spec.types import Spec
 from matrix.run.logs.diagnosis import Diagnosis
 from matrix.run.logs.jobs import LoggedJob, SpecJobs
 from matrix.run.logs.log import plausible, significant
@@ -30,12 +33,13 @@ def parse_percentage(text: str) -> float:
 def history(job: LoggedJob, jobs: SpecJobs) -> list[Run]:
     """The recorded runs of this setup and sweep point, oldest first.
 
-    A rate that the spec no longer has was changed rather than swept, so its runs still count.
+    A learning rate that the spec no longer has was changed, not swept, so its runs still count.
     """
     return [
         run
         for run in jobs.evidence.history(job.key)
-        if (run.sweep or "") == job.sweep and (run.lr == job.lr or run.lr not in jobs.rates)
+        if (run.sweep or "") == job.sweep
+        and (run.lr == job.lr or run.lr not in jobs.learning_rates)
     ]
 
 
@@ -48,8 +52,8 @@ def slowdown(step_s: float, recorded_s: float) -> float:
     return round(step_s / recorded_s - 1, 5) + 0.0
 
 
-def compared(run: Diagnosis, jobs: SpecJobs) -> Diagnosis:
-    """The diagnosis, with its speed set beside the job's last record and its best."""
+def compared_with_records(run: Diagnosis, jobs: SpecJobs) -> Diagnosis:
+    """Add to the speed how it compares with the job's last record, and with its best."""
     times = step_times(history(run.job, jobs)) if run.job else []
     if not (run.speed and run.step_s and times):
         return run
@@ -94,7 +98,7 @@ def impossibility(run: Diagnosis, setup: Setup | None) -> str:
 def check_runs(
     runs: Sequence[Diagnosis], jobs: SpecJobs, most_slowdown: float | None, *, record: bool
 ) -> tuple[list[Record], list[Problem]]:
-    """The runs to record, and what is wrong with the others."""
+    """Select the runs to record, and say what is wrong with the others."""
     records: list[Record] = []
     problems: list[Problem] = []
     for run in runs:
@@ -118,13 +122,13 @@ def check_runs(
 
 
 def is_slow(run: Diagnosis, most: float) -> bool:
-    """Such a run must not become the record, or trying again would pass. A failed one cannot."""
+    """Whether a run is over the limit. If it became the record, trying again would pass."""
     is_sound = Run(status=run.status).is_sound
     return is_sound and bool(run.speed and run.speed.figures.get("slowdown", 0) > most)
 
 
 def _gate(run: Diagnosis, most: float) -> Problem | None:
-    """A run that shows no step time fails too: a test that cannot fail is none."""
+    """Apply --max-slowdown. A run that failed, or that shows no step time, does not pass."""
     if run.failures or (run.status != "completed" and "cancelled" in run.log.attempt.failures):
         line = run.failures[0].line if run.failures else None
         return run.problem("slowdown", f"{run.name}: {run.status}: {run.reason}", line)
@@ -149,7 +153,7 @@ def _gate(run: Diagnosis, most: float) -> Problem | None:
 
 
 def _to_record(run: Diagnosis, job: LoggedJob, jobs: SpecJobs) -> Record | Problem:
-    """What is worth keeping, or why nothing is."""
+    """Make the run's record, or say why it has none."""
     figures, progress, hint = _figures(run), run.progress, ""
     if run.mismatches:
         reason = "it did not run the job that was solved"
@@ -176,7 +180,6 @@ def _to_record(run: Diagnosis, job: LoggedJob, jobs: SpecJobs) -> Record | Probl
             key=job.key,
             out_of_memory=bool(run.out_of_memory),
             runs=(past,),
-            logs=(),
             **(figures if past.is_sound else {}),
         )
     return replace(run.problem("record", f"not recorded: {reason}", hint=hint), severity="warning")
@@ -194,7 +197,17 @@ def _figures(run: Diagnosis) -> dict[str, float]:
     return {n: v for n, v in figures.items() if n != "spread" or "step_s" in figures}
 
 
-def describe_record(record: Record) -> str:
+def describe_update(update: Update, spec: Spec, path: Path) -> Iterator[str]:
+    """Say what was recorded, and what a job that ran out of memory gets from now on."""
+    jobs = SpecJobs(spec, Evidence(update.records))
+    for record, is_new in update.runs:
+        done = "recorded" if is_new else "already recorded"
+        yield f"{done} in {path}: {record.job}, {_describe_record(record)}"
+        if record.out_of_memory:
+            yield f"      = {_after_out_of_memory(record, jobs)}"
+
+
+def _describe_record(record: Record) -> str:
     if record.out_of_memory:
         return f"out of memory at micro batch {record.key.micro_batch:,}"
     if not record.figures:
@@ -202,7 +215,7 @@ def describe_record(record: Record) -> str:
     return f"{record.step_s:.4g} s a step" if record.step_s else "its peak memory"
 
 
-def after_out_of_memory(record: Record, jobs: SpecJobs) -> str:
+def _after_out_of_memory(record: Record, jobs: SpecJobs) -> str:
     """What the spec gives in the place of a job that ran out, now that `jobs` knows of it."""
     new = jobs.successor(record.key)
     if new is None:

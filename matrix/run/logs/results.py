@@ -1,28 +1,23 @@
-"""How a matrix went: one result for each job, from all of its logs, and the jobs side by side."""
+"""Make one result for each job from all of its logs, and report the jobs that went wrong."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from math import isclose
 from pathlib import Path
-from statistics import fmean, median_low
 
-from matrix.core.layout import LAYOUT_KEYS
 from matrix.core.point import decode_point
 from matrix.plan.estimate.speed import estimate_speed
 from matrix.plan.measurements.evidence import Record, Run
 from matrix.run.logs import recording
-from matrix.run.logs.diagnosis import Diagnosis, diagnose, last_step
-from matrix.run.logs.jobs import LoggedJob, SpecJobs, catalog_setup, named_in_log
-from matrix.run.logs.log import Finding, Log, significant
-from matrix.text.problem import InputError, Location, Problem
-from matrix.text.wording import count
+from matrix.run.logs.diagnosis import Diagnosis, last_step
+from matrix.run.logs.jobs import LoggedJob, SpecJobs, catalog_setup
+from matrix.run.logs.log import Finding, significant
+from matrix.run.logs.pipeline import LOG_SUFFIX, job_in_file_name
+from matrix.text.problem import Location, Problem
 
-# Assumed. With the same samples in the same order, two layouts differ by rounding only; this
-# leaves room for another order.
-LOSS_TOLERANCE = 0.02
-_LOG_NAME = re.compile(r"\.(log|out)(\.gz)?$")
+_LR_ROUNDING = 1e-3  # a learning rate that is written for each replica may have been rounded
 
 
 @dataclass(slots=True)
@@ -50,10 +45,11 @@ class JobResult:
     change: float | None = None  # of the step time, since the last recorded run
     drift: float | None = None  # since the best
     history: list[Run] = field(default_factory=list)
+    earlier_phases: Hashable | None = None  # equal for runs that trained the same before this job
 
     @property
     def loss_curve(self) -> dict[int, float]:
-        """Where two attempts ran a step, the later counts."""
+        """The loss by step. Where two attempts ran a step, the later counts."""
         parts = [run.progress for run in self.runs if run.progress]
         points = {
             step: loss for part in parts for step, loss in (*part.curve.items(), *part.recent)
@@ -81,8 +77,6 @@ class JobResult:
         }
 
 
-Series = list[tuple[JobResult, LoggedJob]]
-
 _FIGURES = (
     *("step_s", "samples_per_s", "tokens_per_s", "mfu", "scaling_efficiency", "peak_memory_gib"),
     *("loss", "loss_deviation", "steps", "last_step", "attempts", "gpu_hours", "gpu_hours_basis"),
@@ -90,52 +84,52 @@ _FIGURES = (
 )
 
 
-def find_logs(folder: Path) -> list[Path]:
-    """The logs in a folder and below it, apart from hidden ones."""
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if _LOG_NAME.search(path.name)
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    ]
+def job_results(runs: Sequence[Diagnosis], jobs: SpecJobs | None) -> list[JobResult]:
+    """List the spec's jobs in its order, even those that left no log, and then any others."""
+    named = {_name(run) for run in runs if run.job or run.log.job_lines}
+    by_job: dict[str, list[Diagnosis]] = defaultdict(list)
+    # A copy of a log counts once.
+    for run in {run.log.checksum + _name(run): run for run in runs}.values():
+        if run.job or run.log.job_lines:
+            by_job[_name(run)].append(_checked(run, jobs))
+        else:
+            by_job[job_in_file_name(run.log.file, named) or run.log.file].append(run)
+    results = []
+    if jobs:
+        results = [
+            _result(_latest_run(by_job.pop(name)), jobs) if name in by_job else _missing(name, jobs)
+            for name in jobs.current
+        ]
+    others = sorted(by_job, key=_natural)
+    return results + [_result(_latest_run(by_job[name]), jobs) for name in others]
 
 
-def diagnose_for_report(log: Log, jobs: SpecJobs | None) -> Diagnosis:
-    """A log is of the job that it names, or else of the spec's job that its file is named after."""
-    try:
-        if jobs and (log.job_lines or (name := _job_in_file_name(log.file, jobs))):
-            job = jobs.identify(log, None if log.job_lines else name)
-            return recording.compared(_against_spec(diagnose(log, job), job, jobs), jobs)
-        return diagnose(log, named_in_log(log, None))
-    except InputError as error:
-        run, (problem, *_) = diagnose(log), error.problems
-        # Without the spec, its own trainer's line cannot be read; that is no fault of the job's.
-        if not jobs and len(log.job_lines) == 1 and "unknown trainer" in problem.message:
-            return run
+def _checked(run: Diagnosis, jobs: SpecJobs | None) -> Diagnosis:
+    """Fail a job whose job line cannot be read, or contradicts the spec."""
+    problem = run.unidentified
+    if problem and not _needs_its_spec(run, jobs):
         line = (problem.location and problem.location.line) or 1
         return _failed(run, Finding("job", line, "jobmatrix", message=problem.message))
+    if run.job and run.log.job_lines and jobs and (solved := jobs.job(run.job.name)):
+        return _against_spec(run, run.job, LoggedJob.of(solved))
+    return run
 
 
-def _job_in_file_name(file: str, jobs: SpecJobs) -> str | None:
-    parts = Path(file).name.split(".")
-    names = (".".join(parts[:end]) for end in range(len(parts), 0, -1))
-    return next(filter(jobs.job, names), None)
+def _needs_its_spec(run: Diagnosis, jobs: SpecJobs | None) -> bool:
+    """Whether the job line is that of a user's own trainer, which only the spec describes."""
+    is_unknown = run.unidentified and "unknown trainer" in run.unidentified.message
+    return bool(is_unknown) and not jobs and len(run.log.job_lines) == 1
 
 
-def _against_spec(run: Diagnosis, job: LoggedJob, jobs: SpecJobs) -> Diagnosis:
-    """A job may have received other variables than the spec solved, and run those faithfully."""
-    if not (run.log.job_lines and (found := jobs.job(job.name))):
-        return run
-    solved = LoggedJob.of(found)
-    pairs = (
-        ("batch-mismatch", "a global batch", job.key.global_batch, solved.key.global_batch),
-        ("world-size", "a GPU count", job.key.gpus, solved.key.gpus),
-        ("rate-mismatch", "a rate", job.lr, solved.lr),
+def _against_spec(run: Diagnosis, job: LoggedJob, solved: LoggedJob) -> Diagnosis:
+    """Fail a job that received other variables than the spec solves, even if it obeyed them."""
+    checks = (
+        ("batch-mismatch", "a global batch", job.key.global_batch, solved.key.global_batch, 0),
+        ("world-size", "a GPU count", job.key.gpus, solved.key.gpus, 0),
+        ("rate-mismatch", "a learning rate", job.lr, solved.lr, _LR_ROUNDING),
     )
-    for kind, what, given, expected in pairs:
-        # A rate that is written for each replica may have been rounded.
-        if given and expected and not isclose(given, expected, rel_tol=1e-3 * (what == "a rate")):
+    for kind, what, given, expected, tolerance in checks:
+        if given and expected and not isclose(given, expected, rel_tol=tolerance):
             message = f"it was given {what} of {given:,}, where the spec solves {expected:,}"
             advice = ("look for a variable that overrides the job's, or render the spec again",)
             line = run.log.job_lines[0][0]
@@ -150,41 +144,45 @@ def _failed(run: Diagnosis, cause: Finding) -> Diagnosis:
     )
 
 
-def job_results(runs: Iterable[Diagnosis], jobs: SpecJobs | None) -> list[JobResult]:
-    """In the spec's order, with its jobs that left no log; then the others."""
-    by_job: dict[str, list[Diagnosis]] = defaultdict(list)
-    for run in {run.log.checksum + _name(run): run for run in runs}.values():
-        by_job[_name(run) if run.job or run.log.job_lines else run.log.file].append(run)
-    results = []
-    if jobs:
-        results = [
-            _result(_stitched(by_job.pop(name)), jobs) if name in by_job else _missing(name, jobs)
-            for name in jobs.current
-        ]
-    results += [_result(_stitched(by_job[name]), jobs) for name in sorted(by_job, key=_natural)]
-    _add_scaling(results)
-    return results
-
-
 def _name(run: Diagnosis) -> str:
     in_line = run.log.job_lines[0][1].get("job") if run.log.job_lines else None
-    return run.name or in_line or _LOG_NAME.sub("", Path(run.log.file).name)
+    return run.name or in_line or LOG_SUFFIX.sub("", Path(run.log.file).name)
 
 
 def _natural(text: str) -> list[str]:
-    """`slurm-9` comes before `slurm-10`."""
+    """Make a sort key by which `slurm-9` comes before `slurm-10`."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 
 
-def _stitched(runs: list[Diagnosis]) -> list[Diagnosis]:
-    """The logs of a job's latest run: the last, and the retries of the same job that led to it."""
-    runs = sorted(runs, key=lambda run: _natural(run.log.file))
+def _latest_run(runs: list[Diagnosis]) -> list[Diagnosis]:
+    """Select a job's last log, and the earlier ones that it continued, oldest first."""
+    completed = [run for run in runs if run.status == "completed"]
+    runs = [run for run in runs if not any(_adds_nothing(run, done) for done in completed)]
+    runs.sort(key=lambda run: _natural(run.log.file))
     if all(run.log.attempts[0].started_s for run in runs):
         runs.sort(key=lambda run: run.log.attempts[0].started_s or 0)
     first = len(runs) - 1
-    while first and runs[first - 1].status != "completed" and runs[first - 1].job == runs[-1].job:
+    while first and runs[first - 1].status != "completed" and _same_run(runs[first - 1], runs[-1]):
         first -= 1
-    return runs[first:]
+    *earlier, last = runs[first:]
+    # Steps that were trained with the wrong settings are in the checkpoint that it resumed.
+    wrong = next((run for run in earlier if run.mismatches and run.shows_training), None)
+    if wrong and last.status == "completed" and last.log.attempts[0].start_step:
+        message = f"it resumed the steps of {wrong.log.file}, where {wrong.mismatches[0].message}"
+        last = _failed(last, replace(wrong.mismatches[0], line=1, message=message))
+    return [*earlier, last]
+
+
+def _adds_nothing(run: Diagnosis, completed: Diagnosis) -> bool:
+    """Whether a log is only that of a finished job being queued again, with nothing to train."""
+    return run.status == "unfinished" and not run.shows_training and _same_run(run, completed)
+
+
+def _same_run(one: Diagnosis, other: Diagnosis) -> bool:
+    """Whether two logs may be of one run. A job that never started has not printed its settings."""
+    folders = {one.log.checkpoint_dir, other.log.checkpoint_dir} - {""}
+    both_started = one.log.job_lines and other.log.job_lines
+    return len(folders) < 2 and (one.job == other.job or not both_started)
 
 
 def _missing(name: str, jobs: SpecJobs) -> JobResult:
@@ -195,8 +193,10 @@ def _missing(name: str, jobs: SpecJobs) -> JobResult:
 
 
 def _result(runs: list[Diagnosis], jobs: SpecJobs | None) -> JobResult:
-    last, job = runs[-1], runs[-1].job
-    result = JobResult(_name(last), last.status, last.reason, job, runs)
+    last = runs[-1]
+    named = next((run for run in reversed(runs) if run.job or run.log.job_lines), last)
+    job = named.job
+    result = JobResult(_name(named), last.status, last.reason, job, runs)
     # A copy of a log, such as a runner's trace of it, shows the same attempts again.
     result.attempts = len({a.started_s or id(a) for run in runs for a in run.log.attempts})
     peaks = [gib for run in runs if run.memory for gib in run.memory.figures.values()]
@@ -237,7 +237,7 @@ def _add_job_figures(result: JobResult, job: LoggedJob, jobs: SpecJobs | None) -
 
 
 def _add_estimate(result: JobResult, job: LoggedJob, jobs: SpecJobs) -> None:
-    """As `plan` gave it before any run was recorded, so that a run is not set beside itself."""
+    """Add the estimate from before any run was recorded, so that no run is compared with itself."""
     setup = jobs.setup(job.key)
     planned = jobs.job(job.name)
     speed = setup and estimate_speed(setup, planned.steps if planned else result.last_step)
@@ -248,7 +248,7 @@ def _add_estimate(result: JobResult, job: LoggedJob, jobs: SpecJobs) -> None:
 
 
 def _add_gpu_hours(result: JobResult, gpus: int) -> None:
-    """By the clock for each attempt that logged its start and end, and else by its steps."""
+    """Count each attempt by the clock if it logged its start and end, and else by its steps."""
     seconds: dict[object, float] = {}
     basis = "clock"
     for run in result.runs:
@@ -264,75 +264,35 @@ def _add_gpu_hours(result: JobResult, gpus: int) -> None:
         result.gpu_hours, result.gpu_hours_basis = sum(seconds.values()) * gpus / 3600, basis
 
 
-def _groups(
-    results: Iterable[JobResult], same: Callable[[LoggedJob], Hashable]
-) -> Iterable[Series]:
-    groups = defaultdict(list)
+def check_results(results: Sequence[JobResult], jobs: SpecJobs | None) -> Iterator[Problem]:
+    """Report each job that did not complete, and warn of what a completed one does not prove."""
     for result in results:
-        if result.job:
-            groups[same(result.job)].append((result, result.job))
-    return groups.values()
-
-
-def scaling_series(results: Iterable[JobResult]) -> Iterable[Series]:
-    """Sound, timed jobs that do the same work on one node type, on the fewest GPUs first."""
-    timed = [r for r in results if r.step_s and Run(status=r.status).is_sound]
-    timed.sort(key=lambda result: result.job.key.gpus if result.job else 0)
-    for group in _groups(timed, lambda job: (job.key.workload, job.phase, job.sweep)):
-        # Under weak scaling the batch and the rate grow with the nodes. Else they are a sweep's.
-        is_weak = len({job.key.gpus for _, job in group}) == len(group)
-        yield from [group] if is_weak else _groups((r for r, _ in group), _batch_and_rate)
-
-
-def _batch_and_rate(job: LoggedJob) -> Hashable:
-    return job.key.global_batch, job.lr
-
-
-def _add_scaling(results: Sequence[JobResult]) -> None:
-    for series in scaling_series(results):
-        per_gpu = [(result.samples_per_s or 0) / job.key.gpus for result, job in series]
-        for (result, _), rate in zip(series, per_gpu, strict=True):
-            result.scaling_efficiency = rate / per_gpu[0]
-
-
-def _trains(job: LoggedJob) -> Hashable:
-    """All that is left of a job without its hardware and its layout.
-
-    The precision and the attention kernel often follow from the GPU, so they count only if swept.
-    """
-    key = job.key
-    swept = tuple(
-        p for p in decode_point(job.sweep).items() if p[0] not in (*LAYOUT_KEYS, "overlap")
-    )
-    what = key.model, job.phase, key.seq_len, key.trainer, key.training.optimizer
-    return *what, key.global_batch, job.lr, job.last_step, swept
-
-
-def check_results(results: Sequence[JobResult], loss_tolerance: float) -> Iterator[Problem]:
-    """Each job that did not complete, and each whose loss departs from its peers'."""
-    for result in results:
-        if result.status != "completed":
-            run = result.runs[-1] if result.runs else None
+        run = result.runs[-1] if result.runs else None
+        if run is None or result.status != "completed":
             cause = run.failures[0] if run and run.failures else None
             place = Location(run.log.file, cause.line if cause else None) if run else None
             message = f"{result.name}: {result.status}: {result.reason}"
             hint = "; ".join(cause.advice) if cause else ""
             rule = cause.kind if cause else result.status
             yield Problem(rule, "error", message, place, result.name, hint)
-    completed = [result for result in results if result.status == "completed" and result.loss]
-    for group in _groups(completed, _trains):
-        if len(group) > 1:
-            yield from _check_losses([result for result, _ in group], loss_tolerance)
-    for result in (result for result in results if (result.mfu or 0) > 1):
-        message = f"{result.name}: an MFU of {result.mfu:.0%} cannot be true"
-        hint = "check that the log is this job's, and that a step is a whole optimizer step"
-        yield Problem("mfu", "warning", message, job=result.name, hint=hint)
+        elif not any(each.shows_training for each in result.runs):
+            message = f"{result.name} ended well, but its log does not show that it trained"
+            hint = "have the trainer print `jobmatrix: step=N loss=X` after each step"
+            yield Problem("no-steps", "warning", message, Location(run.log.file), result.name, hint)
+        elif _needs_its_spec(run, jobs):
+            message = f"the batch of {result.name} was not checked: its trainer is not a known one"
+            place, hint = Location(run.log.file), "add --spec SPEC"
+            yield Problem("job", "warning", message, place, result.name, hint)
+        if (result.mfu or 0) > 1:
+            message = f"{result.name}: an MFU of {result.mfu:.0%} cannot be true"
+            hint = "check that the log is this job's, and that a step is a whole optimizer step"
+            yield Problem("mfu", "warning", message, job=result.name, hint=hint)
 
 
 def check_records(
     results: Sequence[JobResult], jobs: SpecJobs, most_slowdown: float | None, *, record: bool
 ) -> tuple[list[Record], list[Problem]]:
-    """The runs to record, and what the gate says. Only a job's last log has to pass it."""
+    """Select the runs to record, and apply --max-slowdown to each job's last log."""
     records: list[Record] = []
     problems: list[Problem] = []
     for result in results:
@@ -346,34 +306,3 @@ def check_records(
             records += [] if is_slow else kept
             problems += refused
     return records, problems
-
-
-def _check_losses(peers: list[JobResult], tolerance: float) -> Iterator[Problem]:
-    """Against the median job, at the same steps. Of two, the lower loss is believed."""
-    losses = _mean_final_losses(peers)
-    usual_loss = median_low(losses)
-    usual = peers[losses.index(usual_loss)]
-    for loss, result in zip(losses, peers, strict=True):
-        result.loss_deviation = deviation = loss / usual_loss - 1
-        if abs(deviation) > tolerance:
-            message = (
-                f"the loss of {result.name} is {abs(deviation):.1%}"
-                f" {'above' if deviation > 0 else 'below'} that of {usual.name}, the median of"
-                f" {count(len(peers), 'job')} that train the same; {tolerance * 100:g}% is allowed"
-            )
-            hint = (
-                f"{loss:.5g} against {usual_loss:.5g}, over the last tenth of the steps; check its"
-                " data, seed and gradient averaging, or raise --loss-tolerance"
-            )
-            place = Location(result.runs[-1].log.file)
-            yield Problem("loss", "error", message, place, result.name, hint)
-
-
-def _mean_final_losses(peers: list[JobResult]) -> list[float]:
-    """Over the steps of the last tenth that all of them logged, or else each one's last."""
-    curves = [result.loss_curve for result in peers]
-    steps = set.intersection(*(set(curve) for curve in curves))
-    steps = {step for step in steps if step >= 0.9 * max(curves[0])}
-    if not steps:
-        return [result.loss or 0 for result in peers]
-    return [fmean(curve[step] for step in steps) for curve in curves]

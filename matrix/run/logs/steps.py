@@ -111,7 +111,7 @@ class Progress:
         """Start another attempt. It goes back to a checkpoint, which undoes what went wrong."""
         self._attempt = attempt
         self._furthest = self._lr_step = -1
-        self._reports = 0
+        self.reports = 0  # of this attempt, with a loss
         self._streak: BadSteps | None = None  # those at the end
         self._all_bad: BadSteps | None = None
         self.highest_lr = 0.0
@@ -140,13 +140,13 @@ class Progress:
         # A pipeline's stages that have no loss print a negative one.
         if loss is not None and loss >= 0:
             self._streak, self.last_line = None, line
-            self._reports += 1
+            self.reports += 1
             self._add_loss(self._losses + 1 if step is None else step, loss)
 
     def add_bad(self, line: int, step: int | None, what: str, *, certain: bool) -> None:
         if not self._reach(step) and self._streak and self._streak.certain >= certain:
             return  # another rank's copy
-        self._reports += 1
+        self.reports += 1
         self._streak = self._streak or BadSteps(line, step, what)
         self._streak.reports += 1
         if certain:
@@ -160,7 +160,7 @@ class Progress:
         streak, every = self._streak, self._all_bad
         if streak and (streak.certain or streak.reports >= _PERSISTENT_REPORTS):
             return streak
-        many = max(_PERSISTENT_REPORTS, _PERSISTENT_SHARE * self._reports)
+        many = max(_PERSISTENT_REPORTS, _PERSISTENT_SHARE * self.reports)
         return every if every and every.reports >= many else None
 
     @property

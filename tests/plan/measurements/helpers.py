@@ -5,7 +5,7 @@ from matrix.catalog.models import find_model
 from matrix.catalog.trainers import find_trainer
 from matrix.core.layout import LAYOUT_KEYS, Training
 from matrix.core.setup import Setup
-from matrix.plan.measurements.evidence import Record
+from matrix.plan.measurements.evidence import Record, Run
 from matrix.plan.measurements.key import SetupKey
 
 
@@ -29,4 +29,4 @@ def failed(**changes):
 
 
 def ran(step_s=1.0, **changes):
-    return Record(job="ran", key=key(**changes), step_s=step_s)
+    return Record(job="ran", key=key(**changes), step_s=step_s, runs=(Run(step_s=step_s),))

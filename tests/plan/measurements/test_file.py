@@ -147,3 +147,14 @@ def test_a_damaged_file_is_refused_or_can_be_added_to():
         after = with_run(before, ran(nodes=2))
         assert read(update(text, before, after)) == after
     assert accepted > 20
+
+
+def test_an_entry_of_version_1_gets_a_run_for_each_of_its_logs():
+    entry = update("", (), [replace(ran(1.5), runs=())])
+    text = entry.replace("version: 2", "version: 1") + '    logs: ["a", "b"]\n'
+    before = read(text)
+    assert before[0].runs == (Run(log="a"), Run(step_s=1.5, log="b"))
+    assert with_run(before, replace(ran(9.0), runs=runs("a"))) == before
+    after = with_run(before, replace(ran(2.0), runs=runs("c")))
+    written = update(text, before, after)
+    assert (read(written), "logs:" in written) == (after, False)
