@@ -297,11 +297,12 @@ verl:
 
 # MINIBS is one replica's samples in an optimizer step.
 mlperf-nemo:
-  program: ""
+  program: ^$|train.*\.py$ # a file of settings has no program
   signs: [[MINIBS], [DGXNNODES]]
   keys:
     per_gpu_batch: [MINIBS]
     micro_batch: [MBS, MICRO_BATCH_SIZE]
     lr: [LR]
     steps: [MAX_STEPS]
+    vpp: [INTERLEAVED_PIPELINE]
   source: mlcommons/training_results_v4.1, the NeMo configs of NVIDIA's gpt3 and llama2_70b_lora

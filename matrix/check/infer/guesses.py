@@ -38,7 +38,8 @@ def without_unfounded_meanings(jobs: Sequence[InferredJob]) -> dict[InferredJob,
             if meaning == "micro_batch" and job.split and "gradient_steps" in job.settings:
                 continue  # it was read that way already
             if meaning or _plain_batch(job):
-                better[job] = _script_with(_sure_names(job, meaning), is_confirmed=bool(meaning))
+                is_confirmed = bool(meaning) and not _has_unread_steps(job)
+                better[job] = _script_with(_sure_names(job, meaning), is_confirmed)
     return better
 
 
@@ -74,6 +75,12 @@ def _shows_its_trainer(job: InferredJob) -> bool:
     has_own_size = "gpus_per_node" in job.settings and trainer.setting("gpus_per_node")
     has_own_lr = "lr" in job.settings and plain_name(_received_as(job, "lr")).lower() not in COMMON
     return bool(is_named or has_own_size or has_own_lr)
+
+
+def _has_unread_steps(job: InferredJob) -> bool:
+    """Whether the job seems to accumulate gradients by a setting whose name is not known."""
+    names = (*job.command.flags, *job.command.variables)
+    return "gradient_steps" not in job.settings and any(map(_ACCUMULATES.search, names))
 
 
 def _batch_as_written(job: InferredJob) -> int | None:

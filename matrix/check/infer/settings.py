@@ -28,6 +28,7 @@ from matrix.text.numbers import Rate, parse_count
 from matrix.text.problem import Problem
 from matrix.text.wording import quoted
 from matrix.trainers import megatron
+from matrix.trainers.checks.megatron_batch import SCHEDULE
 
 if TYPE_CHECKING:  # the spec's modules load jsonschema, which only --spec needs
     from matrix.plan.spec.types import Spec
@@ -235,7 +236,7 @@ def _find_settings(
         named = command.by_common_name(quantity)
         if named and (not command.common[quantity].isupper() or _count(named)):
             found[quantity] = [named]
-    if "global_batch" not in found and (schedule := command.flags.get(names.SCHEDULE)):
+    if "global_batch" not in found and (schedule := command.flags.get(SCHEDULE)):
         found["global_batch"] = [_last_batch(schedule)]
     method = command.flags.get("--recompute-method")
     if command.is_direct and not command.is_generated and not (method and method.text == "block"):

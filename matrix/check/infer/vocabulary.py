@@ -25,6 +25,7 @@ _COMMON_NAMES = {
     "gradient_steps": """
         gradient_accumulation_steps grad_accum_steps grad_accumulation_steps grad_acc_steps
         accumulation_steps grad_accum accum_freq accum_iter update_freq accumulate_grad_batches
+        grad_accumulation gradient_accumulation grad_acc
         """,
     "global_batch": "global_batch_size global_batch global_train_batch_size total_batch_size gbs",
     "batch": "batch_size train_batch_size",  # one GPU's, or all of them
@@ -69,7 +70,6 @@ CONFIG_FILES = (
     *("--job.config_file", "--config", "--config_file", "--config-file", "--config-name"),
     *("--config-path", "--recipe", "CONFIG", "CONFIG_FILE", "CONFIG_PATH"),
 )
-RAMP_UP, SCHEDULE = "--rampup-batch-size", "--step-batch-size-schedule"
 FORMAT_SWITCHES = ("--fp16", "--bf16", "--tf32", "--fp8-format", "FP16", "BF16", "TF32")
 FORMAT_NAMES = ("PRECISION", "DTYPE", "--precision", "--dtype", "--mixed_precision")
 ZERO_STAGE = ("ZERO_STAGE", "--zero-stage", "--zero_stage")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix, find_missing, infer_matrix
 from matrix.check.infer.peers import group_by
 from matrix.check.infer.settings import Options
@@ -103,7 +104,7 @@ class Inputs:
         A hook is also spared the warnings that rest on a guess.
         """
         homes = {job.name: job.document.source.name for job in matrix.jobs}
-        guessed = {job.name for job in matrix.jobs if job.guess and self._is_hook}
+        guessed = {job.name for job in matrix.jobs if self._is_hook and _rests_on_a_guess(job)}
 
         def is_wanted(problem: Problem) -> bool:
             file = _file(problem)
@@ -195,6 +196,12 @@ def no_job_in(directory: str) -> Problem:
 
 def real_path(source: Source) -> str:
     return os.path.realpath(source.name)
+
+
+def _rests_on_a_guess(job: InferredJob) -> bool:
+    """Whether its size is assumed, or it is compared with jobs that may train something else."""
+    batch, lr = job.expected_batch, job.expected_lr
+    return bool(job.guess or (batch and batch.difference) or (lr and lr.difference))
 
 
 def _file(problem: Problem) -> str:

@@ -66,3 +66,11 @@ def test_steps_per_gpu_are_a_mistake_in_a_job_that_names_nanogpt():
         for n in (1, 2, 4)
     )
     assert has_errors(check(text).problems)
+
+
+def test_steps_under_an_unknown_name_are_not_taken_for_one():
+    sizes = ((1, 32, 2), (2, 32, 1), (4, 16, 1), (8, 8, 1))
+    text = "".join(job(f"t-n{n}", NNODES=n, BATCH_SIZE=b, ACCUM=a, LR=1) for n, b, a in sizes)
+    report = check(text)
+    assert {each.global_batch for each in report.jobs} == {None}
+    assert not has_errors(report.problems)
