@@ -14,6 +14,7 @@ from matrix.check.rules import (
     gitlab_limit,
     global_batch,
     invalid_job,
+    invalid_manifest,
     invalid_value,
     job_order,
     launch,
@@ -27,6 +28,12 @@ from matrix.check.rules import (
     no_training_job,
     node_type,
     phase_order,
+    pod_count,
+    pod_mismatch,
+    pod_processes,
+    pod_rendezvous,
+    pod_restart,
+    pod_storage,
     precision,
     repeated_keys,
     schedule,
@@ -41,6 +48,8 @@ from matrix.check.rules import (
 FILE_RULES = (
     *(file_encoding, unresolved, repeated_keys, unquoted_value, invalid_job, job_order),
     gitlab_limit,
+    *(invalid_manifest, pod_count, pod_mismatch, pod_rendezvous, pod_processes, pod_restart),
+    pod_storage,
 )
 JOB_RULES = (
     *(no_training_job, node_type, misspelled_variable, missing_setting, invalid_value),

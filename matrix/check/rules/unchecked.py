@@ -29,9 +29,11 @@ def check(matrix: Matrix) -> Iterator[Problem]:
             yield Problem(NAME, "note", message, place.location, job.name, hint, once=True)
         for path in job.missing_configs:
             reason = "is not in the project" if path.known else "is settled only when the job runs"
+            kind: Severity = "warning" if path.known else "note"
+            if path.known and job.document.format == "kubernetes":
+                reason, kind = "lies in the pod's image or on a volume", "note"
             message = f"the config {quoted(path.text)} is not checked: it {reason}"
             hint = "it may hold the batch, the learning rate or the layout"
-            kind: Severity = "warning" if path.known else "note"
             yield Problem(NAME, kind, message, path.location, job.name, hint, once=True)
         # What a spec asks for has to be checked, so --strict fails without it.
         severity: Severity = "warning" if job.spec_job else "note"

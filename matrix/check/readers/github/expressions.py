@@ -54,16 +54,24 @@ def _operand(expression: str, place: Span, context: Context) -> Text | None:
     return context.get(expression.lower().replace("github.event.inputs.", "inputs."))
 
 
-def holds(condition: Field, context: Context) -> bool | None:
-    """Whether an `if` is true. None unless comparisons, joined by `&&` and `||`, settle it."""
+def holds(condition: Field, context: Context, outside_matrix: bool | None = None) -> bool | None:
+    """Whether an `if` is true. None unless comparisons, joined by `&&` and `||`, settle it.
+
+    `outside_matrix` stands for each unsettled part that does not name the matrix.
+    """
+
+    def outcome(part: str) -> bool | None:
+        found = None if "(" in part else _term(part, condition.place, context)
+        return outside_matrix if found is None and "matrix" not in part else found
+
     expression = condition.text.strip().removeprefix("${{").removesuffix("}}")
     if not expression:
         return True
     if "(" in expression.replace("()", ""):
-        return None
+        return outcome(expression)
     outcomes = []
     for alternative in expression.split("||"):
-        terms = [_term(each, condition.place, context) for each in alternative.split("&&")]
+        terms = [outcome(each) for each in alternative.split("&&")]
         outcomes.append(False if False in terms else None if None in terms else True)
     return True if True in outcomes else None if None in outcomes else False
 

@@ -69,11 +69,12 @@ class _JobReader:
         self._files = Files(project, (str(project.root),))
         self._budget = Budget("the jobs' matrices and scripts", MAX_SHELL_STEPS_IN_ALL, "steps")
         self._names: Counter[str] = Counter()
+        events = workflow["on"] or workflow["true"]  # YAML 1.1 takes an unquoted `on` for true
         # Whoever starts the workflow may give other inputs.
         self._inputs = {
             f"inputs.{name.lower()}": doubted(text_of(each["default"]), ASSUMED)
             for event in ("workflow_call", "workflow_dispatch")
-            for name, each in workflow["on"][event]["inputs"].entries.items()
+            for name, each in events[event]["inputs"].entries.items()
             if each["default"].text and "${{" not in each["default"].text
         }
 
@@ -88,8 +89,9 @@ class _JobReader:
             labels = (self._expand(each, context) for each in runner.items or [runner])
             if any(shown(each).startswith("windows") for each in labels):
                 continue  # its steps are PowerShell
-            for command, script, unread in self._launches(job, context):
-                name = job.name + label
+            launches = list(self._launches(job, context))
+            for command, script, unread in launches:
+                name = job.name + label + (f":{script.key.line}" if len(launches) > 1 else "")
                 self._names[name] += 1
                 assert job.value is not None
                 yield JobDescription(
@@ -98,7 +100,7 @@ class _JobReader:
                     place=job.key,
                     body=node_of(job.value),
                     commands=[command],
-                    script=[script],
+                    script=[script.text],
                     unread=unread,
                     partial=bool(unread),
                 )
@@ -115,7 +117,7 @@ class _JobReader:
         self._budget.spend(1 + len(written.text) // 8, written.place)
         return expand(text_of(written), context, self._budget)
 
-    def _launches(self, job: Field, context: Context) -> Iterator[tuple[Command, str, list[Gap]]]:
+    def _launches(self, job: Field, context: Context) -> Iterator[tuple[Command, Field, list[Gap]]]:
         """Each command that may train, with its step's script and what that could not read."""
         environment = self._variables(self._workflow, context) | self._variables(job, context)
         for step in job["steps"].items:
@@ -126,7 +128,7 @@ class _JobReader:
             step_context = _with_variables(context, own)
             if (runs := holds(step["if"], step_context)) is False:
                 continue
-            if runs is None and "matrix." in step["if"].text:
+            if holds(step["if"], step_context, outside_matrix=True) is None:
                 # It may not run in this combination, so it may never get these values.
                 own = {name: (_unsure_if_swept(text), key) for name, (text, key) in own.items()}
                 step_context = {name: _unsure_if_swept(text) for name, text in step_context.items()}
@@ -137,7 +139,7 @@ class _JobReader:
             environment |= _exported(shell.state.files[_ENVIRONMENT_FILE], is_sure=bool(runs))
             for command in found.commands:
                 if may_train(command):
-                    yield command, step["run"].text, list(found.unread)
+                    yield command, step["run"], list(found.unread)
 
     def _variables(self, owner: Field, context: Context) -> dict[str, tuple[Text, Span]]:
         written = owner["env"].entries

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
-from matrix.check.readers.description import Allocation, Command, Gap, Value
+from matrix.check.readers.description import Allocation, Command, Value
 from matrix.check.readers.fields import Field, substitute, unknown
 from matrix.check.readers.kubernetes.templates import CONDITIONAL, EXPRESSION
 from matrix.check.readers.kubernetes.workloads import INDEX, Role, Workload
@@ -12,7 +12,7 @@ from matrix.check.readers.project import Project
 from matrix.check.readers.shell import launchers
 from matrix.check.readers.shell.commands import Shell
 from matrix.check.readers.shell.files import Files
-from matrix.check.readers.shell.scripts import evaluated
+from matrix.check.readers.shell.scripts import Evaluation, evaluated
 from matrix.check.readers.shell.state import State
 from matrix.check.readers.shell.text import MAYBE, UNKNOWN, Piece, Text, doubted, shown, value_of
 from matrix.text.limits import MAX_SHELL_STEPS_IN_ALL
@@ -35,8 +35,8 @@ class ContainerReader:
             if each["kind"].text == "ConfigMap"
         }
 
-    def read(self, workload: Workload, role: Role) -> tuple[dict[str, Value], list[Gap]]:
-        """Fill in the role's commands. Return its variables, and what could not be read."""
+    def read(self, workload: Workload, role: Role) -> tuple[dict[str, Value], Evaluation]:
+        """Fill in the role's commands. Return its variables, and what its shell found."""
         container, self._files.budget.spent = role.container, 0
         # A Secret is taken to hold no training setting.
         maps = [each["configMapRef"]["name"].text for each in container["envFrom"].items]
@@ -65,7 +65,7 @@ class ContainerReader:
                 for each in command.allocations
             ]
         role.commands = found.commands
-        return variables, list(found.unread)
+        return variables, found
 
     def _environment(self, shell: Shell, role: Role) -> dict[str, Text]:
         """Export `envFrom` and `env`, in that order. The controller's variables replace them."""

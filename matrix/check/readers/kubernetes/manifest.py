@@ -95,7 +95,8 @@ def _describe(workload: Workload, reader: ContainerReader) -> dict[JobDescriptio
     jobs = {}
     for gang in find_gangs(workload):
         role = gang.roles[0]
-        variables, unread = readings[role]
+        variables, reading = readings[role]
+        unread = list(reading.unread)
         if not role.commands:
             unread.append(_no_command(gang))
         commands = [
@@ -117,6 +118,7 @@ def _describe(workload: Workload, reader: ContainerReader) -> dict[JobDescriptio
             script=[role.script],
             tags=[Value(label.name, label.text, label.place) for label in labels],
             unread=unread,
+            computed_from=reading.computed_from,
             partial=bool(unread) or not workload.is_whole,
             declares_training=workload.kind in ("PyTorchJob", "TrainJob"),
         )

@@ -53,8 +53,9 @@ def parse_template(source: Source, project: Project) -> list[Parsed]:
 
     text = _PLACEHOLDER.sub(hide, source.text)
     # A line that holds only expressions, such as `{{- if .Values.gpu }}`, is no YAML at all.
+    # It becomes empty lines, since spaces would set the indentation of a block of text.
     directives = [found.start() for found in _ONLY_EXPRESSIONS.finditer(text)]
-    text = _ONLY_EXPRESSIONS.sub(lambda found: " " * len(found[0]), text)
+    text = _ONLY_EXPRESSIONS.sub(lambda found: "\n" * len(found[0]), text)
     blocks = _blocks(placeholders)
     controls = [found.start() for found in placeholders if _OPENS.match(found[0])]
     deciding = sorted(directives + controls)
@@ -74,13 +75,16 @@ def parse_template(source: Source, project: Project) -> list[Parsed]:
 
 
 def _parse(source: Source, text: str) -> list[Node]:
+    hidden = Source(source.name, text)
     try:
-        return parse_documents(Source(source.name, text))
+        return parse_documents(hidden)
     except InputError as error:
         problem = error.problems[0]
         place = problem.location
         if place and place.line and place.column:
-            place = source.locate(place.line, place.column)
+            line_start = hidden.line_starts[min(place.line, len(hidden.line_starts)) - 1]
+            at = min(line_start + place.column - 1, len(text))
+            place = Span(source, at, at).location
         hint = "if it is a template, fill it in first: helm template CHART | jobmatrix validate -"
         raise input_error(problem.message, place, hint=hint, rule=problem.rule) from None
 
