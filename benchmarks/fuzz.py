@@ -1,8 +1,8 @@
 """Fuzz one reader with atheris: `python -m benchmarks.fuzz READER -max_total_time=600`.
 
-The readers are spec, ci, shell and log. Whatever the file holds, each command must end with an
-exit status, and print no control code. The corpus starts from the project's own files.
-A failing input is kept in the current directory.
+The readers are spec, ci, shell, kubernetes, github and log. Whatever the file holds, each command
+must end with an exit status, and print no control code. The corpus starts from the project's own
+files. A failing input is kept in the current directory.
 """
 
 import ast
@@ -29,6 +29,8 @@ with atheris.instrument_imports(include=["matrix"]):
             import_module(module.name)
     from tests.check.readers.shell.generator import Generator
     from tests.check.readers.shell.snippets import KNOWN, UNKNOWN
+    from tests.check.readers.test_github import SAMPLES as WORKFLOWS
+    from tests.check.readers.test_kubernetes import SAMPLES as MANIFESTS
     from tests.matrices import MEGATRON, sbatch
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -36,6 +38,8 @@ COMMANDS = {
     "spec": ["plan input", "render input"],
     "ci": ["validate input --diff", "import input"],
     "shell": ["validate input.sh --diff", "import input.sh"],
+    "kubernetes": ["validate input --format github", "import input"],
+    "github": ["validate input --format github", "import input"],
     "log": ["diagnose input", "report input"],
 }
 SEEDS = {
@@ -46,7 +50,6 @@ SEEDS = {
     ],
     "ci": ["tests/check/validator/clean/*", "examples/*.yml", "out/gpt2.yml"],
     "shell": ["templates/bash/*"],
-    "log": [],
 }
 # The tests' own snippets reach corners that whole files do not.
 SNIPPETS = {
@@ -71,6 +74,9 @@ WORDS = (
         "!reference [a]",
         "$A",
         "${A}",
+        "$(A)",
+        "{{ a }}",
+        "${{ matrix.gpus }}",
         '"\\e[2J"',
         "²",
     ),
@@ -79,14 +85,15 @@ CONTROL_CODE = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
 def seeds(reader: str) -> list[bytes]:
-    files = [path.read_bytes() for pattern in SEEDS[reader] for path in ROOT.glob(pattern)]
+    files = [path.read_bytes() for pattern in SEEDS.get(reader, ()) for path in ROOT.glob(pattern)]
+    files += map(str.encode, {"kubernetes": MANIFESTS, "github": WORKFLOWS}.get(reader, ()))
     if reader == "shell":
         snippets = [*(text for text, _ in KNOWN), *UNKNOWN]
         scripts = [
             sbatch(text.replace("train ", f"srun torchrun {MEGATRON} ")) for text in snippets
         ]
         files += (text.encode() for text in (*scripts, *(Generator(n).script() for n in range(50))))
-    for path in (path for pattern in SNIPPETS[reader] for path in ROOT.glob(pattern)):
+    for path in (path for pattern in SNIPPETS.get(reader, ()) for path in ROOT.glob(pattern)):
         texts = [text for node in ast.walk(ast.parse(path.read_bytes())) for text in literals(node)]
         files += (textwrap.dedent(text).encode(errors="replace") for text in texts)
     return files

@@ -1,5 +1,8 @@
 """Small Kubernetes manifests, which are sound until a test changes them."""
 
+import random
+import re
+
 from matrix.check.validator.validate import validate
 from matrix.text.source import Source
 
@@ -135,3 +138,25 @@ def sizes(report):
     """Each job's nodes, GPUs a node and global batch."""
     jobs = report.to_json()["jobs"]
     return [(job["nodes"], job["gpus_per_node"], job["global_batch"]) for job in jobs]
+
+
+def with_a_wrong_value(text, copies):
+    """Copies of the text, each with one key or value replaced by something unexpected."""
+    choose, words = random.Random(0), list(re.finditer(r"[\w./$-]+", text))
+    wrong = (
+        "0",
+        "-1",
+        "null",
+        "''",
+        "[]",
+        "{}",
+        "[[1]]",
+        "$(A)",
+        "{{ a }}",
+        "9" * 30,
+        "²",
+        '"\\0"',
+    )
+    for _ in range(copies):
+        word = choose.choice(words)
+        yield text[: word.start()] + choose.choice(wrong) + text[word.end() :]

@@ -23,7 +23,8 @@ _BOOLEANS = {
     for spelling in (word, word.capitalize(), word.upper())
 }
 _NUMBER = re.compile(
-    r"[-+]?(0x[0-9a-f]+|0o[0-7]+|0b[01]+|(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?|\.inf)|\.nan", re.IGNORECASE | re.ASCII
+    r"[-+]?(0x[0-9a-f]+|0o[0-7]+|0b[01]+|(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?|\.inf)|\.nan",
+    re.IGNORECASE | re.ASCII,
 )
 
 

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from tests.manifests import finding, findings, report_of, sizes
+from tests.manifests import finding, findings, report_of, sizes, with_a_wrong_value
 
 TRAIN = "torchrun --nproc_per_node $GPUS pretrain_gpt.py --micro-batch-size 2 --global-batch-size"
 
@@ -26,6 +26,18 @@ def workflow(*steps, matrix="{gpus: [2, 4]}", on="push"):
     return textwrap.dedent(text) + "".join(
         "      - " + step.replace("\n", "\n        ") + "\n" for step in keys
     )
+
+
+# The fuzzer starts from these too.
+SAMPLES = [
+    workflow(),
+    workflow(
+        'echo "BATCH=${{ inputs.batch || 8 }}" >> $GITHUB_ENV',
+        f"if: matrix.gpus == 2 || !matrix.size.small\nworking-directory: a\nrun: {TRAIN} $BATCH",
+        matrix="{gpus: [2, 4], size: [{small: true}], exclude: [{gpus: 4}], include: [{gpus: 8}]}",
+        on="{workflow_dispatch: {inputs: {batch: {default: 64}}}}",
+    ),
+]
 
 
 def batches(*steps, **parts):
@@ -115,3 +127,9 @@ def test_a_hook_is_silent_on_a_workflow_that_does_not_train(jobmatrix, write):
 def test_a_huge_matrix_is_refused_before_it_is_built():
     matrix = "{" + ", ".join(f"{name}: {list(range(30))}" for name in "abcdefgh") + "}"
     assert [problem.rule for problem in findings(workflow(matrix=matrix))] == ["limit"]
+
+
+@pytest.mark.parametrize("text", SAMPLES, ids=range(len(SAMPLES)))
+def test_a_value_of_the_wrong_shape_causes_no_traceback(text):
+    for damaged in with_a_wrong_value(text, 40):
+        assert all(problem.location for problem in report_of(damaged).problems), damaged

@@ -21,6 +21,7 @@ from tests.manifests import (
     sizes,
     train_job,
     volcano_job,
+    with_a_wrong_value,
 )
 from tests.matrices import marked
 
@@ -62,6 +63,7 @@ spec:
                 - --lr=1e-4
 {{- end }}
 """
+SAMPLES = [*(kind() for kind in KINDS), HELM]  # the fuzzer starts from these too
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -214,3 +216,9 @@ def test_the_manifests_of_a_folder_are_compared(jobmatrix, write):
         write(f"jobs/gpt_{nodes}nodes.yaml", text.replace("192", "384" if nodes == 3 else "192"))
     [problem] = jobmatrix("validate", "jobs", "--format", "json").json["problems"]
     assert (problem["rule"], problem["file"]) == ("global-batch", "jobs/gpt_3nodes.yaml")
+
+
+@pytest.mark.parametrize("text", SAMPLES, ids=range(len(SAMPLES)))
+def test_a_value_of_the_wrong_shape_causes_no_traceback(text):
+    for damaged in with_a_wrong_value(text, 40):
+        assert all(problem.location for problem in report_of(damaged).problems), damaged
