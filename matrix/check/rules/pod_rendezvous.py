@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix
+from matrix.check.readers.description import Value
 from matrix.check.readers.kubernetes.gangs import Gang, Launch
 from matrix.check.readers.kubernetes.manifest import Manifest
 from matrix.check.readers.kubernetes.workloads import INDEX, literal, number
@@ -42,6 +43,11 @@ def _is_told_of_all(job: InferredJob, launch: Launch) -> bool:
     return told is not None and number(told) in (None, pods_together(job))
 
 
+def _severity(value: Value | None) -> Severity:
+    """A script's default is no ground for an error, since the image may set the variable."""
+    return "warning" if value and value.assumed else "error"
+
+
 def _alone(job: InferredJob, gang: Gang, launch: Launch) -> Iterator[_Mistake]:
     pods, place = gang.pods.text, launch.command.place
     if pods_together(job) > 1 and (standalone := launch.option("--standalone")):
@@ -69,8 +75,8 @@ def _node_rank(gang: Gang, launch: Launch) -> Iterator[_Mistake]:
     if rank is None:
         if pods > 1 or role is not gang.roles[0]:
             yield "error", launch.command.place, "every pod takes torchrun's node rank 0", cure
-    elif rank.known and not rank.assumed and pods > 1:
-        yield "error", rank.place, f"all {pods} pods have the node rank {rank.text}", cure
+    elif rank.known and pods > 1:
+        yield _severity(rank), rank.place, f"all {pods} pods have the node rank {rank.text}", cure
     elif rank.text.strip("${}()") == INDEX:
         if INDEX not in role.provided and gang.workload.kind in ("Job", "JobSet"):
             message = f"{INDEX} is not set, since the Job has no indexes"
@@ -84,10 +90,9 @@ def _node_rank(gang: Gang, launch: Launch) -> Iterator[_Mistake]:
 def _address(manifest: Manifest, gang: Gang, launch: Launch) -> Iterator[_Mistake]:
     address, workload, first = launch.address, gang.workload, gang.roles[0]
     if launch.is_static and launch.is_local and (launch.role is not first or len(gang.roles) == 1):
-        if not (address and address.assumed):
-            place = address.place if address else launch.command.place
-            hint = "pass the first pod's name as --master-addr; torchrun does not read MASTER_ADDR"
-            yield "error", place, "each pod looks for the first node on itself", hint
+        place = address.place if address else launch.command.place
+        hint = "pass the first pod's name as --master-addr"
+        yield _severity(address), place, "each pod looks for the first node on itself", hint
         return
     found = _POD_ADDRESS.fullmatch(address.text) if address and not address.assumed else None
     backend, name = launch.option("--rdzv-backend"), literal(workload.name)

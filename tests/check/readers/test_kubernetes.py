@@ -108,6 +108,13 @@ def test_torchrun_starts_one_rank_unless_it_is_told_otherwise():
     assert sizes(report_of(told)) == [(4, 8, 192)]
 
 
+def test_mpirun_need_not_use_every_gpu():
+    [uneven] = report_of(mpi_job(ranks=6)).to_json()["jobs"]
+    assert (uneven["nodes"], uneven["dp"]) == (None, 6)
+    assert sizes(report_of(mpi_job(), "-np 32", "")) == [(4, 8, 192)]
+    assert sizes(report_of(mpi_job(slots=4), "-np 32", "")) == [(4, None, 192)]
+
+
 def test_the_kubelet_expands_only_the_variables_that_are_set():
     env = "env: [{name: A, value: '19'}, {name: B, value: $(A)2}, {name: C, value: $$(A)}], "
     words = "torchrun, pretrain_gpt.py, --micro-batch-size=2, --global-batch-size=$(B)"

@@ -16,3 +16,7 @@ def test_one_process_for_each_gpu_is_right():
 def test_a_program_may_drive_every_gpu_itself():
     assert findings(PLAIN, gpus_per_node=8) == []
     assert findings(PLAIN, "--lr", "--trainer.devices 8 --lr") == []
+
+
+def test_a_module_is_one_process_too():
+    finding(PLAIN, "pretrain_gpt.py", "-m gpt.train", rule="pod-processes", severity="warning")

@@ -75,3 +75,15 @@ def test_plain_python_that_is_told_of_no_other_pod():
 def test_an_address_without_a_node_count_is_an_error():
     problem = finding(indexed_job(), f"--nnodes 4 {RANK}", "", rule="allocation")
     assert "torchrun is not told so" in problem.message
+
+
+def test_the_first_pod_may_take_a_branch_of_its_own():
+    first, others = (
+        f"torchrun {join} --nproc_per_node 8 {TRAIN}" for join in ("--nnodes 4 --node_rank 0", JOIN)
+    )
+    text = indexed_job(f"if [ $JOB_COMPLETION_INDEX = 0 ]; then {first}; else {others}; fi")
+    assert findings(text) == []
+
+
+def test_a_scripts_default_is_only_a_warning():
+    finding(indexed_job(), "gpt-0.gpt", "${ADDRESS:-localhost}", rule=RULE, severity="warning")

@@ -1,6 +1,7 @@
 """Follow a container's command with the shell reader, in the environment that its pod gets."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
@@ -42,7 +43,8 @@ class ContainerReader:
         maps = [each["configMapRef"]["name"].text for each in container["envFrom"].items]
         sees_environment = workload.is_whole and self._config_maps.keys() >= set(filter(None, maps))
         state = State(role.provided, (), arguments=(), files=self._mounted_files(role))
-        shell = Shell(state, sees_environment, self._files)
+        # The image may set any variable, so a script's defaults are not sure.
+        shell = Shell(state, False, self._files)
         shell.place = container.key
         environment = self._environment(shell, role)
         variables = {
@@ -65,6 +67,8 @@ class ContainerReader:
                 for each in command.allocations
             ]
         role.commands = found.commands
+        starts = Counter(command.program for command in shell.commands)
+        role.started_twice = {program for program, times in starts.items() if times > 1}
         return variables, found
 
     def _environment(self, shell: Shell, role: Role) -> dict[str, Text]:

@@ -12,6 +12,7 @@ from matrix.check.readers.shell.scripts import may_train
 
 # Each pod runs its own copy of these. The other launchers reach every pod from one.
 ONE_A_POD = ("torchrun", "accelerate", "tune")
+_PYTHON_PROGRAM = re.compile(r".*\.py|\w+(\.\w+)+")  # a file, or a module
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|0\.0\.0\.0)(:.*)?")
 _JOINS_OTHERS = re.compile(r"world.?size|master.?addr|dist.url|coordinator", re.IGNORECASE)
 
@@ -35,7 +36,8 @@ class Launch:
     def is_direct(self) -> bool:
         """Whether the pod starts one Python process, and no launcher."""
         program = self.command.program
-        return not self.launcher and program.endswith(".py")
+        is_python = _PYTHON_PROGRAM.fullmatch(program) and not program.endswith(SCRIPT_SUFFIXES)
+        return bool(is_python) and not self.launcher
 
     def option(self, *names: str) -> Value | None:
         """The first of these options that the launcher has."""
@@ -96,27 +98,36 @@ class Gang:
 
     def launches(self, program: str) -> list[Launch]:
         """How each role starts this program, for the roles that start it in just one way."""
-        found = ([c for c in role.commands if c.program == program] for role in self.roles)
-        pairs = zip(self.roles, found, strict=True)
-        return [Launch(role, commands[0]) for role, commands in pairs if len(commands) == 1]
+        return [
+            Launch(role, command)
+            for role in self.roles
+            for command in role.commands
+            if command.program == program and program not in role.started_twice
+        ]
 
     def allocation(self, command: Command) -> Allocation:
         """The nodes and GPUs on which this command of the first role trains."""
         launch = Launch(self.roles[0], command)
         nodes, place = self._nodes(launch), self.workload.root["kind"].place
-        gpus = self.workers[-1].gpus
+        return Allocation("kubernetes", nodes, self._gpus(launch, nodes), place=place)
+
+    def _gpus(self, launch: Launch, nodes: Value | None) -> Value | None:
+        """A pod's GPUs, if they can stand for its ranks where the launcher does not count them."""
+        gpus, launcher = self.workers[-1].gpus, launch.launcher
         if len({role.gpus and role.gpus.text for role in self.workers}) > 1 or number(gpus) == 0:
-            gpus = None
-        # Without a launcher, it is up to the program how many of a pod's GPUs it uses.
-        if not launch.launcher and number(gpus) != 1:
-            gpus = None
-        if launch.launcher and launch.launcher.launcher not in ONE_A_POD and not nodes:
-            gpus = None
-        return Allocation("kubernetes", nodes, gpus, place=place)
+            return None
+        if launcher is None:  # it is up to the program how many it uses
+            return gpus if number(gpus) == 1 else None
+        if launcher.launcher == "mpirun" and not (launcher.ranks or launcher.ranks_per_node):
+            slots = self.workload.count(self.workload.spec["slotsPerWorker"])  # it fills them all
+            return gpus if number(slots) == number(gpus) else None
+        return gpus if nodes or launcher.launcher in ONE_A_POD else None
 
     def _nodes(self, launch: Launch) -> Value | None:
         """None if pods of another object or role may take part, or if nothing says which do."""
         pods, kind, launcher = self.pods, self.workload.kind, launch.launcher
+        if kind == "MPIJob" and launcher and (number(launcher.ranks) or 0) % (number(pods) or 1):
+            return None  # the ranks are not spread evenly, so only their total is known
         if kind in ("PyTorchJob", "TrainJob", "MPIJob"):
             return pods
         is_one_a_pod = launcher is not None and launcher.launcher in ONE_A_POD

@@ -7,7 +7,7 @@ and the manual of Volcano's PyTorch plug-in.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from matrix.check.readers.description import Command, Value
@@ -36,6 +36,7 @@ class Role:
     # Filled in when the container's command is read.
     commands: Sequence[Command] = ()
     script: str = ""
+    started_twice: Collection[str] = ()  # programs, as when the first pod takes another branch
 
 
 @dataclass(eq=False)
