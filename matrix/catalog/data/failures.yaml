@@ -195,6 +195,8 @@ network:
   NCCL:
     - "NET/IB : Got completion from peer {peer}<{...}> with {rest}"
     - "NET/IB : Got completion with error {rest}"
+    - "Got async event : port error"
+    - "Got async event : {...}catastrophic error"
     - "NCCL WARN Call to ibv_{rest}"
     - "NCCL WARN NET/OFI Request {...}completed with error{rest}"
     - "NCCL WARN Net : Connect to {peer}<{...}> failed{rest}"
@@ -202,6 +204,7 @@ network:
     - "socketPollConnect: Connect to {peer}<{...}> returned {rest}"
     - "NCCL WARN Bootstrap : no socket interface found"
     - "ncclRemoteError: A call failed possibly due to a network error"
+    - "remote process exited or there was a network error"
   UCX:
     - "Transport retry count exceeded on {rest}"
     - "UCX ERROR ibv_{rest}"
@@ -237,6 +240,7 @@ rendezvous:
     - "RuntimeError: Address already in use"
     - "api.RendezvousConnectionError"
     - "api.RendezvousTimeoutError"
+    - "api.RendezvousClosedError"
   Gloo:
     - "Gloo connectFullMesh failed"
 

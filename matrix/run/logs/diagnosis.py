@@ -83,6 +83,7 @@ def diagnose(log: Log, job: LoggedJob | None = None) -> Diagnosis:
     key, trainer = (job.key, job.trainer) if job else (None, None)
     source, progress = find_progress(log)
     for attempt in log.attempts:
+        attempt.forgive_retries()
         found = [causes.as_missing_ranks(f, log, key) for f in attempt.failures.values()]
         attempt.failures = {failure.kind: failure for failure in found}
     overcome = _take_overcome(log.attempt, progress)

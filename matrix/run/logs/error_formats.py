@@ -191,6 +191,7 @@ def _read_status(log: Log, match: Match) -> None:
 
 _NOT_A_CAUSE = ("ChildFailedError", "SignalException", "CalledProcessError")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]{0,200}(?:: |:?$)")
+_LOADS_CHECKPOINT = re.compile(r"\d*, in \w*(?:load|restore)_(?:from_)?checkpoint\b")
 _SHELL_KILL = re.compile(r"^$|: line \d{1,6}: {1,9}\d{1,9} $")
 _NEARBY = 600  # characters
 
@@ -206,7 +207,7 @@ def _read_traceback(log: Log, match: Match) -> None:
     # Python prints such a traceback while it cleans up, and carries on.
     preceding = match.string[max(match.start() - _NEARBY, 0) : match.start()]
     is_ignored = "Exception ignored" in "".join(preceding.split("\n")[-2:])
-    log.notes["ignored_traceback"] = is_ignored
+    log.notes.update(ignored_traceback=is_ignored, loading_checkpoint=False)
     if not is_ignored:
         log.attempt.traceback = _failure(log, match, "crash", "Python")
         log.attempt.traceback.detail = "a traceback that is cut short"
@@ -218,6 +219,8 @@ def _read_frame(log: Log, match: Match) -> None:
     if not traceback or log.notes.get("ignored_traceback"):
         return
     traceback.line = log.line
+    if _LOADS_CHECKPOINT.match(match[1]):
+        log.notes["loading_checkpoint"] = True
     # A frame is indented by two spaces. Whatever precedes those starts the other lines too.
     margin = max(len(before(match)) - 2, 0)
     for offset, line in enumerate(match[1].split("\n")[1:]):
@@ -238,6 +241,8 @@ def _read_exception(log: Log, match: Match) -> None:
     exception.detail = (name + match[2]).strip()
     if log.attempt.traceback:
         log.attempt.traceback = replace(exception)
+    if log.notes.get("loading_checkpoint"):
+        exception.kind, exception.source = "resume", "the trainer"
     if not (log.attempt.exception or name.endswith(_NOT_A_CAUSE)):
         log.attempt.exception = exception
 

@@ -73,6 +73,8 @@ def _network(failure: Finding, _: SetupKey | None) -> Iterator[str]:
     yield f"{failure.source} reported a network error: {detail}"
     if "ibv_reg_mr" in detail or "ibv_create" in detail:
         yield "InfiniBand must lock memory: check that `ulimit -l` is unlimited inside the job"
+    elif "async event" in detail:
+        yield "a port or its cable is failing: check it with `ibstat`, and exclude the node"
     elif "ibv_" in detail:
         yield "check NCCL_IB_HCA against `ibstat`; on RoCE, check NCCL_IB_GID_INDEX too"
     elif "Connect to" in detail or "socket interface" in detail:
@@ -107,6 +109,7 @@ def _rendezvous(failure: Finding, _: SetupKey | None) -> Iterator[str]:
         return
     else:
         yield f"the ranks could not meet: {failure.detail.removeprefix('api.')}"
+        yield "if they had met before, the first node's launcher ended: read that node's log"
     yield "check that a launcher started on every node, and that MASTER_ADDR is rank 0's node"
     yield "every node must resolve that name and reach its port, through any firewall"
 

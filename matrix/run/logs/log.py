@@ -93,6 +93,12 @@ class Attempt:
         shown = self.failures, self.stopped, self.has_steps, self.started_s, self.exit_ok
         return not any(shown)
 
+    def forgive_retries(self) -> None:
+        """Drop connection errors that a clean exit shows to have been retried with success."""
+        if self.exit_ok and not self.traceback:
+            for kind in self.failures.keys() & ("network", "rendezvous"):
+                self.survived.setdefault(kind, self.failures.pop(kind))
+
     def move_on(self) -> None:
         """Note that the trainer made a new step, so that the errors before it were not the end."""
         self.exception = self.traceback = None

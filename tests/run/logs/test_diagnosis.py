@@ -84,6 +84,7 @@ def test_a_healthy_log_may_mention_a_failure(text):
         "jobmatrix: confirmed: step=900 world_size=4 loss=nan",
         '$ stop() { echo "jobmatrix: stopped: $1"; }',
         "Exception ignored in: <function Pool.__del__>\n" + TRACEBACK.replace("[rank3]: ", ""),
+        LINK_DOWN + "Slurm job 7: COMPLETED",
         TRACEBACK + 100 * "working\n",
     ],
 )

@@ -203,6 +203,20 @@ REPORTS = {
         "[ERROR] [launch.py:2:sigkill_handler] ['python', 'a.py'] exits with return code = -11\n",
         ("crash", {}, "return code = -11"),
     ),
+    "Lightning-AI/lit-llama#380": (
+        "gpu17:5:6 [0] transport/net_ib.cc:1 NCCL WARN NET/IB : Got async event : port error\n",
+        ("network", {"node": "gpu17"}, "its cable"),
+    ),
+    "NVIDIA/JAX-Toolbox#194": (
+        "E nccl_utils.cc:1] Aborting communicator: 0x1 due to async NCCL error: remote process"
+        " exited or there was a network error\n",
+        ("network", {}, "a link failed, or a rank"),
+    ),
+    "huggingface/transformers#26159": (
+        f'{TRACEBACK}  File "trainer.py", line 20, in _load_from_checkpoint\n'
+        '  File "fsdp.py", line 30, in set_state_dict_type\nKeyError: None\n',
+        ("resume", {}, "could not start from the checkpoint: KeyError"),
+    ),
     "huggingface/nanotron#250": (
         f"{TRACEBACK}ValueError: ('The number of process requires to run all replicas (32)',"
         " 'must be equal to the world size (4).')\n",
