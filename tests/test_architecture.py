@@ -20,7 +20,7 @@ DOCS = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
 # is made of its entries, so the core has a half on either side of it.
 ORDER = """
     text core.batch core.precision core.layout catalog core trainers
-    plan.estimate plan.spec plan.measurements plan.solver
+    plan.estimate plan.spec plan.measurements plan.solver plan.tuning
     run.logs check.readers check.infer trainers.checks run.targets check.launch api
     check.rules check.validator check.importer
     plan run check cli __init__ __main__

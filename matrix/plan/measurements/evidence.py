@@ -128,21 +128,28 @@ class Evidence:
         record = self._timed(job).get(job)
         return record.step_s if record else None
 
-    def timed_layouts(self, setup: Setup) -> dict[Setup, float]:
-        """Find the step time of each layout and split in which this job has run on these nodes."""
-        timed = self._timed(SetupKey.of(setup)) if self.records else {}
-        return {
-            key.to_setup(setup): record.step_s
-            for key, record in timed.items()
-            if key.nodes == setup.nodes and record.step_s
-        }
+    def on_same_nodes(self, setup: Setup) -> list[Record]:
+        """List the records of this job on these very nodes, in any layout and at any batch."""
+        job = SetupKey.of(setup)
+        records = self._same_workload(job)
+        return [r for r in records if (r.key.nodes, r.key.links) == (job.nodes, job.links)]
+
+    def measured_gib(self, setup: Setup) -> float | None:
+        """Find the peak of this very setup's fullest GPU, as nvidia-smi would have shown it."""
+        job = SetupKey.of(setup)
+        for record in reversed(self._same_workload(job)):
+            if record.key != job or record.out_of_memory:
+                continue
+            if not setup.can_estimate:
+                return record.total_gib or record.reserved_gib or record.allocated_gib
+            memory = _measured_memory(estimate_memory(setup), record)
+            return memory.total_gib if memory else None
+        return None
 
     def has_memory_to_spare(self, setup: Setup) -> bool:
         """Whether a setup that has run neither ran out, nor was measured to fill its GPU."""
-        if self.ran_out(setup):
-            return False
-        memory = self.memory(setup, estimate_memory(setup)) if setup.can_estimate else None
-        return not (memory and memory.basis == "measured" and memory.verdict == "tight")
+        most_gib = TIGHT_ABOVE * setup.node.gpu.memory_mib / 1024 if setup.knows_gpu else inf
+        return not self.ran_out(setup) and (self.measured_gib(setup) or 0) <= most_gib
 
     def history(self, job: SetupKey) -> list[Run]:
         """The runs of this very setup that did not run out of memory, oldest first."""

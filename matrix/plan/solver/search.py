@@ -104,11 +104,13 @@ class Search:
     def _measured(self, chosen: Setup) -> dict[Setup, float]:
         """Find the step time of each allowed setup that has run with memory to spare."""
         space, evidence = self.space, self._evidence
-        measured = {
-            setup: step_s
-            for setup, step_s in evidence.timed_layouts(space.setup).items()
-            if space.allows(setup) and evidence.has_memory_to_spare(setup)
-        }
+        measured = {}
+        for record in evidence.on_same_nodes(space.setup) if evidence else ():
+            setup = record.key.to_setup(space.setup)
+            if record.step_s and space.allows(setup) and evidence.has_memory_to_spare(setup):
+                measured[setup] = record.step_s
+        if not measured:
+            return {}
         if space.is_bounded and not evidence.step_seconds(chosen):
             # A user who has raised max_micro_batch wants the larger one, until it proves slower.
             return {s: t for s, t in measured.items() if s.micro_batch in self._sizes(s.training)}

@@ -1,0 +1,75 @@
+"""The layouts and micro batches of one job that are worth a trial."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from matrix.core.layout import Training
+from matrix.core.setup import Setup
+from matrix.plan.estimate.memory import estimate_memory
+from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.solver.ranking import cost
+from matrix.plan.solver.search import Search, family
+from matrix.plan.solver.space import SearchSpace
+
+_LAYOUTS_A_SEARCH = 24  # far more than anyone runs trials of
+_LAYOUTS_A_FAMILY = 3  # otherwise one good layout fills the list with its numbers of virtual stages
+
+
+def candidates(space: SearchSpace) -> list[Setup]:
+    """List what the spec leaves open, `auto`'s own choice first and the rest fastest first.
+
+    All have the job's exact global batch. The memory estimate may be wrong either way, so some are
+    estimated not to fit, and some are leaner than it finds necessary.
+    """
+    if not (chosen := Search(space, Evidence()).best()):
+        return []
+    layouts = dict.fromkeys([chosen.training, *_layouts(space, chosen)])
+    setups = (
+        space.candidate(layout, size)
+        for layout in layouts
+        for size in reversed(space.micro_batches(layout))
+    )
+    # A per_gpu_batch gives another global batch with another number of replicas.
+    same_batch = (setup for setup in setups if setup.global_batch == chosen.global_batch)
+    others = (s for s in same_batch if s != chosen and _may_fit(s, space, chosen))
+    return [chosen, *sorted(others, key=cost)]
+
+
+def _layouts(space: SearchSpace, chosen: Setup) -> Iterator[Training]:
+    """Search as `auto` does, on GPUs as much larger and smaller as the estimate may be wrong by."""
+    if not space.auto:
+        return
+    if not chosen.can_estimate:
+        yield from _best_layouts(space)
+        return
+    memory = estimate_memory(chosen)
+    without_margin = 1 / (1 - memory.margin)
+    for scale in (1, without_margin, without_margin * (1 + memory.error), 1 - memory.error):
+        node = space.setup.node
+        gpu = replace(node.gpu, memory_mib=round(scale * node.gpu.memory_mib))
+        yield from _best_layouts(
+            replace(space, setup=replace(space.setup, node=replace(node, gpu=gpu)))
+        )
+
+
+def _best_layouts(space: SearchSpace) -> Iterator[Training]:
+    def distinct() -> Iterator[Training]:
+        seen: set[Training] = set()
+        taken: Counter[object] = Counter()
+        for setup in Search(space, Evidence()).fastest_first():
+            layout = setup.training
+            if layout not in seen and taken[family(layout)] < _LAYOUTS_A_FAMILY:
+                seen.add(layout)
+                taken[family(layout)] += 1
+                yield layout
+
+    return islice(distinct(), _LAYOUTS_A_SEARCH)
+
+
+def _may_fit(setup: Setup, space: SearchSpace, chosen: Setup) -> bool:
+    """The user's own bound on the micro batch overrules the estimate, in the layout it was for."""
+    if not setup.can_estimate or (space.is_bounded and setup.training == chosen.training):
+        return True
+    return estimate_memory(setup).may_fit
