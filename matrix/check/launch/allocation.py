@@ -65,6 +65,12 @@ def _known_nodes(invocation: Invocation) -> Count | None:
     return next(filter(None, map(count_of, invocation.node_counts)), None)
 
 
+def _runs_on_every_node(invocation: Invocation) -> bool:
+    """Whether srun, a CI job's runner or Kubernetes starts the command on each node."""
+    in_pods = invocation.scheduler is not None and invocation.scheduler.launcher == "kubernetes"
+    return bool(invocation.step or invocation.is_ci or in_pods)
+
+
 def _check_slurm_options(invocation: Invocation) -> Iterator[Problem]:
     scheduler, step = invocation.scheduler, invocation.step
     granted = count_of(scheduler.nodes) if scheduler else None
@@ -99,7 +105,7 @@ def _check_node_count(invocation: Invocation) -> Iterator[Problem]:
     elif name == "torchrun" and nodes.number > 1 and not is_told and is_read_whole:
         message = f"the job has {nodes.number} nodes, but torchrun is not told so, and takes 1"
         hint = f"pass --nnodes {nodes.number}"
-        if not (invocation.step or invocation.is_ci):
+        if not _runs_on_every_node(invocation):
             hint += ", and start it with srun, since the script runs on the first node only"
         problem = _problem(message, hint, nodes)
         yield replace(problem, location=launcher.place.location) if launcher.place else problem
@@ -108,7 +114,7 @@ def _check_node_count(invocation: Invocation) -> Iterator[Problem]:
 def _check_every_node_starts(invocation: Invocation) -> Iterator[Problem]:
     """A scheduler runs the script on the job's first node, so a launcher there needs srun."""
     launcher, scheduler = invocation.launcher, invocation.scheduler
-    if not (launcher and scheduler) or invocation.step or invocation.is_ci:
+    if not (launcher and scheduler) or _runs_on_every_node(invocation):
         return
     name, told, granted = launcher.launcher, count_of(launcher.nodes), count_of(scheduler.nodes)
     if name not in _STARTED_ON_EACH_NODE or not (told and granted and told.number > 1):

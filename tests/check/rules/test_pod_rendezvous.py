@@ -75,6 +75,7 @@ def test_plain_python_that_is_told_of_no_other_pod():
 def test_an_address_without_a_node_count_is_an_error():
     problem = finding(indexed_job(), f"--nnodes 4 {RANK}", "", rule="allocation")
     assert "torchrun is not told so" in problem.message
+    assert problem.hint == "pass --nnodes 4"
 
 
 def test_the_first_pod_may_take_a_branch_of_its_own():
