@@ -31,6 +31,9 @@ gpt2--DGXA100-40GB:
     PRECISION: "amp-bf16"
     PHASE: "1"
     JOBMATRIX_TIME: "7-00:00:00"
+    WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "600000"
+    MIN_LR: "6e-05"
   timeout: 8d
   when: manual
 
@@ -48,6 +51,9 @@ gpt2--DGXA100-40GB_2x8x10x3:
     PRECISION: "amp-bf16"
     PHASE: "1"
     JOBMATRIX_TIME: "3-00:00:00"
+    WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "600000"
+    MIN_LR: "6e-05"
   timeout: 4d
   when: manual
 
@@ -65,6 +71,9 @@ gpt2--DGXA100-40GB_4x8x5x3:
     PRECISION: "amp-bf16"
     PHASE: "1"
     JOBMATRIX_TIME: "2-00:00:00"
+    WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "600000"
+    MIN_LR: "6e-05"
   timeout: 3d
   when: manual
 
@@ -123,7 +132,8 @@ gpt2--DGXA100-40GB_4x8x5x3:
       training_command+=(--batch_size="$BATCH_SIZE")
       training_command+=(--gradient_accumulation_steps="$GRADIENT_ACCUMULATION_STEPS")
       training_command+=(--learning_rate="$LEARNING_RATE" --block_size="$BLOCK_SIZE")
-      training_command+=(--max_iters="$MAX_ITERS" --dtype=bfloat16)
+      training_command+=(--max_iters="$MAX_ITERS" --dtype=bfloat16 --decay_lr=True)
+      training_command+=(--warmup_iters="$WARMUP_ITERS" --lr_decay_iters="$LR_DECAY_ITERS" --min_lr="$MIN_LR")
       srun_options=(--nodes="$NNODES" --ntasks-per-node=1 --kill-on-bad-exit=1 --export=ALL)
       # From Slurm 22.05 to 23.02, srun does not inherit this.
       srun_options+=(${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"})

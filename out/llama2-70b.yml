@@ -45,6 +45,11 @@ llama2-70b--DGXA100_16x8x1x128_tp4pp4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "700"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -68,6 +73,11 @@ llama2-70b--DGXA100_32x8x1x64_tp4pp4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "400"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -91,6 +101,11 @@ llama2-70b--DGXA100_64x8x1x32_tp4pp4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "200"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -114,6 +129,11 @@ llama2-70b--DGXA100_128x8x2x8_tp8pp2_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "200"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -138,6 +158,11 @@ llama2-70b--DGXA100_256x8x2x2_tp8pp1_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "60"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -161,6 +186,11 @@ llama2-70b--DGXH100_32x8x1x64_tp4pp4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "200"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -184,6 +214,11 @@ llama2-70b--DGXH100_64x8x1x32_tp4pp4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "80"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -207,6 +242,11 @@ llama2-70b--DGXH100_128x8x1x16_tp4pp4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "50"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -230,6 +270,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "30"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "1.5e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -305,13 +350,14 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
         stop "this phase continues from step $first_step, but launch.progress finds step $JOBMATRIX_SAVED_STEP saved"
       # shellcheck disable=SC2016,SC2054,SC2191,SC2206
       training_command=(
-        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model --lr-decay-style cosine --min-lr 1.5e-5 --lr-warmup-fraction 0.0042 --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1
+        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1
       )
       training_command+=(--global-batch-size "$GBS" --micro-batch-size "$MBS" --lr "$LR")
       training_command+=(--tensor-model-parallel-size "$TP_SIZE")
       training_command+=(--pipeline-model-parallel-size "$PP_SIZE" --seq-length "$SEQ_LEN")
       training_command+=(--train-iters "$TRAIN_ITERS" --use-distributed-optimizer --bf16)
       training_command+=(--sequence-parallel --overlap-grad-reduce --overlap-param-gather)
+      training_command+=(--lr-warmup-iters "$LR_WARMUP_ITERS" --lr-decay-iters "$LR_DECAY_ITERS" --lr-decay-style "$LR_DECAY_STYLE" --min-lr "$MIN_LR")
       training_command+=(--num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672)
       training_command+=(--num-attention-heads 64 --kv-channels 128)
       training_command+=(--group-query-attention --num-query-groups 8 --swiglu)
@@ -320,6 +366,7 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       training_command+=(--max-position-embeddings 4096 --eval-interval 1000)
       training_command+=(--position-embedding-type rope --rotary-base 10000 --hidden-dropout 0)
       training_command+=(--attention-dropout 0 --exit-signal-handler)
+      training_command+=(--eval-iters 0 --split 100,0,0)
       case $RECOMPUTE in
         full) training_command+=(--recompute-granularity full) ;;
       esac
@@ -327,16 +374,24 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
         20) training_command+=(--recompute-num-layers "$RECOMPUTE_LAYERS") ;;
       esac
       case $NODE_TYPE/$NUM_NODES in
-        DGXA100/16) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 90) ;;
-        DGXA100/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 100) ;;
-        DGXA100/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 300) ;;
-        DGXA100/128) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 600) ;;
+        DGXA100/16) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 90)
+          training_command+=(--save-retain-interval 119250) ;;
+        DGXA100/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 100)
+          training_command+=(--save-retain-interval 119300) ;;
+        DGXA100/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 300)
+          training_command+=(--save-retain-interval 119400) ;;
+        DGXA100/128) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 600)
+          training_command+=(--save-retain-interval 119400) ;;
         DGXA100/256) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 1000)
-          training_command+=(--recompute-method block) ;;
-        DGXH100/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400) ;;
-        DGXH100/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 800) ;;
-        DGXH100/128) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 1000) ;;
-        DGXH100/256) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 2000) ;;
+          training_command+=(--save-retain-interval 120000 --recompute-method block) ;;
+        DGXH100/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400)
+          training_command+=(--save-retain-interval 119600) ;;
+        DGXH100/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 800)
+          training_command+=(--save-retain-interval 120000) ;;
+        DGXH100/128) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 1000)
+          training_command+=(--save-retain-interval 120000) ;;
+        DGXH100/256) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 2000)
+          training_command+=(--save-retain-interval 120000) ;;
       esac
       srun_options=(--nodes="$NUM_NODES" --ntasks-per-node=1 --kill-on-bad-exit=1 --export=ALL)
       # From Slurm 22.05 to 23.02, srun does not inherit this.

@@ -45,6 +45,11 @@ llama2-7b--DGXA100_16x8x1x8_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "70"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -68,6 +73,11 @@ llama2-7b--DGXA100_32x8x1x4_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "40"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -91,6 +101,11 @@ llama2-7b--DGXA100_64x8x1x2_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "20"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -114,6 +129,11 @@ llama2-7b--DGXA100_128x8x1_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "20"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -137,6 +157,11 @@ llama2-7b--DGXH100_8x8x4x8_tp2pp1_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "50"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -160,6 +185,11 @@ llama2-7b--DGXH100_16x8x4x4_tp2pp1_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "30"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -183,6 +213,11 @@ llama2-7b--DGXH100_32x8x4x2_tp2pp1_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "20"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -207,6 +242,11 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "9"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "476838"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 20d
   when: manual
 
@@ -282,13 +322,14 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
         stop "this phase continues from step $first_step, but launch.progress finds step $JOBMATRIX_SAVED_STEP saved"
       # shellcheck disable=SC2016,SC2054,SC2191,SC2206
       training_command=(
-        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model --lr-decay-style cosine --min-lr 3e-5 --lr-warmup-fraction 0.0042 --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1
+        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1
       )
       training_command+=(--global-batch-size "$GBS" --micro-batch-size "$MBS" --lr "$LR")
       training_command+=(--tensor-model-parallel-size "$TP_SIZE")
       training_command+=(--pipeline-model-parallel-size "$PP_SIZE" --seq-length "$SEQ_LEN")
       training_command+=(--train-iters "$TRAIN_ITERS" --use-distributed-optimizer --bf16)
       training_command+=(--overlap-grad-reduce --overlap-param-gather)
+      training_command+=(--lr-warmup-iters "$LR_WARMUP_ITERS" --lr-decay-iters "$LR_DECAY_ITERS" --lr-decay-style "$LR_DECAY_STYLE" --min-lr "$MIN_LR")
       training_command+=(--num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008)
       training_command+=(--num-attention-heads 32 --kv-channels 128 --swiglu)
       training_command+=(--normalization RMSNorm --disable-bias-linear)
@@ -296,6 +337,7 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
       training_command+=(--max-position-embeddings 4096 --eval-interval 1000)
       training_command+=(--position-embedding-type rope --rotary-base 10000 --hidden-dropout 0)
       training_command+=(--attention-dropout 0 --exit-signal-handler)
+      training_command+=(--eval-iters 0 --split 100,0,0)
       case $RECOMPUTE in
         full) training_command+=(--recompute-granularity full) ;;
       esac
@@ -315,6 +357,13 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
         DGXA100/128) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 7000) ;;
         DGXH100/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 10000)
           training_command+=(--recompute-method block) ;;
+      esac
+      case $NUM_NODES in
+        16) training_command+=(--save-retain-interval 120000) ;;
+        32) training_command+=(--save-retain-interval 120000) ;;
+        64) training_command+=(--save-retain-interval 120000) ;;
+        128) training_command+=(--save-retain-interval 126000) ;;
+        8) training_command+=(--save-retain-interval 120000) ;;
       esac
       srun_options=(--nodes="$NUM_NODES" --ntasks-per-node=1 --kill-on-bad-exit=1 --export=ALL)
       # From Slurm 22.05 to 23.02, srun does not inherit this.

@@ -19,8 +19,6 @@
     GPU_TYPE: "h100-sxm5-80gb"
     GPUS_PER_NODE: "8"
     JOBMATRIX_TRAINER: "megatron"
-    WARMUP_ITERS: "8000"
-    DECAY_ITERS: "2058000"
 
 #1024 DGXH100 phase 4m
 llama3-405b--DGXH100_1024x8x1x16_tp8pp16vpp8_zero1:
@@ -44,6 +42,11 @@ llama3-405b--DGXH100_1024x8x1x16_tp8pp16vpp8_zero1:
     JOBMATRIX_TIME: "0-01:00:00"
     JOBMATRIX_RESTARTS: "4"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "8000"
+    LR_DECAY_ITERS: "8001"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 5d 5h
   when: manual
 
@@ -69,6 +72,11 @@ llama3-405b--DGXH100_2048x8x1x8_tp8pp16_zero1:
     JOBMATRIX_TIME: "0-01:00:00"
     JOBMATRIX_RESTARTS: "4"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "8000"
+    LR_DECAY_ITERS: "8001"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 5d 5h
   when: manual
 
@@ -95,6 +103,11 @@ llama3-405b--DGXH100_1024x8x1x16_tp8pp16vpp4_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "50"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_SAMPLES: "8192000"
+    LR_DECAY_SAMPLES: "1904361472"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   needs: ["llama3-405b--DGXH100_1024x8x1x16_tp8pp16vpp8_zero1"]
 
@@ -120,6 +133,11 @@ llama3-405b--DGXH100_2048x8x1x8_tp8pp16_zero1_8m:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "50"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_SAMPLES: "8192000"
+    LR_DECAY_SAMPLES: "1904361472"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   needs: ["llama3-405b--DGXH100_2048x8x1x8_tp8pp16_zero1"]
 
@@ -128,8 +146,6 @@ llama3-405b--DGXH100_1024x8x1x32_tp8pp16vpp4_zero1_recompute-full:
   <<: [*DGXH100, *LLAMA3-405B_ON_CLUSTER]
   variables:
     <<: *DGXH100_VARS
-    WARMUP_ITERS: "4000"
-    DECAY_ITERS: "1029000"
     NUM_NODES: "1024"
     GBS: "2048"
     MBS: "1"
@@ -148,6 +164,11 @@ llama3-405b--DGXH100_1024x8x1x32_tp8pp16vpp4_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "200"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_SAMPLES: "8192000"
+    LR_DECAY_SAMPLES: "1904361472"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   needs: ["llama3-405b--DGXH100_1024x8x1x16_tp8pp16vpp4_zero1_recompute-full"]
 
@@ -156,8 +177,6 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16vpp4_zero1_recompute-full:
   <<: [*DGXH100, *LLAMA3-405B_ON_CLUSTER]
   variables:
     <<: *DGXH100_VARS
-    WARMUP_ITERS: "4000"
-    DECAY_ITERS: "1029000"
     NUM_NODES: "2048"
     GBS: "2048"
     MBS: "1"
@@ -176,6 +195,11 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16vpp4_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "200"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_SAMPLES: "8192000"
+    LR_DECAY_SAMPLES: "1904361472"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   needs: ["llama3-405b--DGXH100_2048x8x1x8_tp8pp16_zero1_8m"]
 
@@ -184,7 +208,6 @@ llama3-405b--DGXH100_1024x8x1x32_tp8pp16cp16vpp4_zero1_recompute-full:
   <<: [*DGXH100, *LLAMA3-405B_ON_CLUSTER]
   variables:
     <<: *DGXH100_VARS
-    DECAY_ITERS: "1200000"
     NUM_NODES: "1024"
     GBS: "128"
     MBS: "1"
@@ -204,6 +227,11 @@ llama3-405b--DGXH100_1024x8x1x32_tp8pp16cp16vpp4_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "30"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_SAMPLES: "1694297600"
+    LR_DECAY_SAMPLES: "1812808192"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   needs: ["llama3-405b--DGXH100_1024x8x1x32_tp8pp16vpp4_zero1_recompute-full"]
 
@@ -212,7 +240,6 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
   <<: [*DGXH100, *LLAMA3-405B_ON_CLUSTER]
   variables:
     <<: *DGXH100_VARS
-    DECAY_ITERS: "1200000"
     NUM_NODES: "2048"
     GBS: "128"
     MBS: "1"
@@ -232,6 +259,11 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "20"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_SAMPLES: "1694297600"
+    LR_DECAY_SAMPLES: "1812808192"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "8e-07"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   needs: ["llama3-405b--DGXH100_2048x8x1x16_tp8pp16vpp4_zero1_recompute-full"]
 
@@ -309,15 +341,14 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
         stop "this phase continues from step $first_step, but launch.progress finds step $JOBMATRIX_SAVED_STEP saved"
       # shellcheck disable=SC2016,SC2054,SC2191,SC2206
       training_command=(
-        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B --lr-decay-style cosine --min-lr 8e-7 --lr-warmup-iters "$WARMUP_ITERS" --lr-decay-iters "$DECAY_ITERS"
+        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B
       )
       training_command+=(--global-batch-size "$GBS" --micro-batch-size "$MBS" --lr "$LR")
       training_command+=(--tensor-model-parallel-size "$TP_SIZE")
       training_command+=(--pipeline-model-parallel-size "$PP_SIZE")
       training_command+=(--pipeline-model-parallel-layout "$PIPELINE_LAYOUT")
-      training_command+=(--seq-length "$SEQ_LEN" --train-iters "$TRAIN_ITERS")
-      training_command+=(--use-distributed-optimizer --bf16 --sequence-parallel)
-      training_command+=(--overlap-grad-reduce --overlap-param-gather)
+      training_command+=(--seq-length "$SEQ_LEN" --use-distributed-optimizer --bf16)
+      training_command+=(--sequence-parallel --overlap-grad-reduce --overlap-param-gather)
       training_command+=(--num-layers 126 --hidden-size 16384 --ffn-hidden-size 53248)
       training_command+=(--num-attention-heads 128 --kv-channels 128)
       training_command+=(--group-query-attention --num-query-groups 8 --swiglu)
@@ -326,8 +357,12 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       training_command+=(--max-position-embeddings 131072 --eval-interval 1000)
       training_command+=(--position-embedding-type rope --rotary-base 500000 --hidden-dropout 0)
       training_command+=(--attention-dropout 0 --exit-signal-handler)
+      training_command+=(--eval-iters 0 --split 100,0,0)
       case $CP_SIZE in
         16) training_command+=(--context-parallel-size "$CP_SIZE") ;;
+      esac
+      case $TRAIN_ITERS in
+        61) training_command+=(--train-iters "$TRAIN_ITERS") ;;
       esac
       case $RECOMPUTE in
         full) training_command+=(--recompute-granularity full) ;;
@@ -335,27 +370,36 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       case $RECOMPUTE_LAYERS in
         1) training_command+=(--recompute-num-layers "$RECOMPUTE_LAYERS") ;;
       esac
-      case $PHASE/$NUM_NODES in
-        4m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 500) ;;
-        4m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400) ;;
-        8m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900)
-          training_command+=(--recompute-method block) ;;
-        8m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900) ;;
-        16m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 500)
-          training_command+=(--recompute-method block) ;;
-        16m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900)
-          training_command+=(--recompute-method block) ;;
-        long/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 200)
-          training_command+=(--recompute-method block) ;;
-        long/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400)
-          training_command+=(--recompute-method block) ;;
-      esac
       case $PHASE in
-        4m) training_command+=(--dist-ckpt-optim-fully-reshardable) ;;
-        8m) training_command+=(--dist-ckpt-optim-fully-reshardable --override-opt-param-scheduler) ;;
-        16m) training_command+=(--dist-ckpt-optim-fully-reshardable --override-opt-param-scheduler) ;;
+        4m) training_command+=(--lr-warmup-iters "$LR_WARMUP_ITERS" --lr-decay-iters "$LR_DECAY_ITERS" --lr-decay-style "$LR_DECAY_STYLE" --min-lr "$MIN_LR")
+          training_command+=(--dist-ckpt-optim-fully-reshardable) ;;
+        8m) training_command+=(--dist-ckpt-optim-fully-reshardable --override-opt-param-scheduler)
+          training_command+=(--train-samples 350404609 --phase-transition-iterations 61)
+          training_command+=(--lr-warmup-samples "$LR_WARMUP_SAMPLES" --lr-decay-samples "$LR_DECAY_SAMPLES" --lr-decay-style "$LR_DECAY_STYLE" --min-lr "$MIN_LR") ;;
+        16m) training_command+=(--dist-ckpt-optim-fully-reshardable --override-opt-param-scheduler)
+          training_command+=(--train-samples 2157109249 --phase-transition-iterations 171126)
+          training_command+=(--lr-warmup-samples "$LR_WARMUP_SAMPLES" --lr-decay-samples "$LR_DECAY_SAMPLES" --lr-decay-style "$LR_DECAY_STYLE" --min-lr "$MIN_LR") ;;
         long) training_command+=(--override-opt-param-scheduler)
-          training_command+=(--override-ckpt-iteration "$JOBMATRIX_SAVED_STEP") ;;
+          training_command+=(--train-samples 140922881 --phase-transition-iterations 1053276)
+          training_command+=(--lr-warmup-samples "$LR_WARMUP_SAMPLES" --lr-decay-samples "$LR_DECAY_SAMPLES" --lr-decay-style "$LR_DECAY_STYLE" --min-lr "$MIN_LR") ;;
+      esac
+      case $PHASE/$NUM_NODES in
+        4m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 500)
+          training_command+=(--save-retain-interval 500) ;;
+        4m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400)
+          training_command+=(--save-retain-interval 400) ;;
+        8m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900)
+          training_command+=(--save-retain-interval 86400 --recompute-method block) ;;
+        8m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900)
+          training_command+=(--save-retain-interval 86400) ;;
+        16m/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 500)
+          training_command+=(--save-retain-interval 178000 --recompute-method block) ;;
+        16m/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 900)
+          training_command+=(--save-retain-interval 178200 --recompute-method block) ;;
+        long/1024) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 200)
+          training_command+=(--save-retain-interval 12000 --recompute-method block) ;;
+        long/2048) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 400)
+          training_command+=(--save-retain-interval 12000 --recompute-method block) ;;
       esac
       srun_options=(--nodes="$NUM_NODES" --ntasks-per-node=1 --kill-on-bad-exit=1 --export=ALL)
       # From Slurm 22.05 to 23.02, srun does not inherit this.

@@ -36,6 +36,10 @@ llama3-8b--DGXH100_tp2pp1_zero2_recompute-none:
     JOBMATRIX_TIME: "0-04:00:00"
     JOBMATRIX_RESTARTS: "20"
     JOBMATRIX_SAVE_S: "600"
+    WARMUP_STEPS: "200"
+    DECAY_TYPE: "linear"
+    MIN_LR_FACTOR: "0.0"
+    JOBMATRIX_KEEP_CHECKPOINTS: "3"
   timeout: 24d 12h
   when: manual
 
@@ -58,6 +62,10 @@ llama3-8b--DGXH100_4x8x1x16_recompute-none:
     JOBMATRIX_TIME: "0-04:00:00"
     JOBMATRIX_RESTARTS: "5"
     JOBMATRIX_SAVE_S: "600"
+    WARMUP_STEPS: "200"
+    DECAY_TYPE: "linear"
+    MIN_LR_FACTOR: "0.0"
+    JOBMATRIX_KEEP_CHECKPOINTS: "3"
   timeout: 7d
   when: manual
 
@@ -80,6 +88,10 @@ llama3-8b--DGXH100_16x8x1x4_recompute-none:
     JOBMATRIX_TIME: "0-04:00:00"
     JOBMATRIX_RESTARTS: "4"
     JOBMATRIX_SAVE_S: "600"
+    WARMUP_STEPS: "200"
+    DECAY_TYPE: "linear"
+    MIN_LR_FACTOR: "0.0"
+    JOBMATRIX_KEEP_CHECKPOINTS: "3"
   timeout: 5d 20h
   when: manual
 
@@ -102,6 +114,10 @@ llama3-8b--DGXH100_64x8x1_recompute-none:
     JOBMATRIX_TIME: "0-01:00:00"
     JOBMATRIX_RESTARTS: "4"
     JOBMATRIX_SAVE_S: "600"
+    WARMUP_STEPS: "200"
+    DECAY_TYPE: "linear"
+    MIN_LR_FACTOR: "0.0"
+    JOBMATRIX_KEEP_CHECKPOINTS: "3"
   timeout: 5d 5h
   when: manual
 
@@ -177,7 +193,8 @@ llama3-8b--DGXH100_64x8x1_recompute-none:
       solved+=(global_batch="$GLOBAL_BATCH_SIZE" micro_batch="$LOCAL_BATCH_SIZE")
       solved+=(lr="$LR" seq_len="$SEQ_LEN" steps="$STEPS" tp="$TP_SIZE" pp=1 cp=1 ep=1)
       solved+=(vpp=1 dp_replicate=1 sharding="$SHARDING" recompute="$RECOMPUTE")
-      solved+=(precision="$PRECISION")
+      solved+=(precision="$PRECISION" warmup_steps="$WARMUP_STEPS" decay="$DECAY_TYPE")
+      solved+=(min_lr_factor="$MIN_LR_FACTOR" keep_checkpoints=3)
       case $NNODES in
         1) solved+=(save_steps=20) ;;
         4) solved+=(save_steps=100) ;;
@@ -206,6 +223,7 @@ llama3-8b--DGXH100_64x8x1_recompute-none:
       from torchtitan.trainer import Trainer
 
       SOLVED = dict(pair.split("=") for pair in os.environ["JOBMATRIX_SOLVED"].split())
+      INIT_FROM = os.environ.get("JOBMATRIX_INIT_FROM")
 
 
       def solved():
@@ -226,7 +244,10 @@ llama3-8b--DGXH100_64x8x1_recompute-none:
           set_layout(config)
           set_precision(config)
           set_optimizer(config)
-          if typed.output_dir:
+          set_schedule(config.optim.lr_scheduler)
+          if "is_trial" in SOLVED:
+              config.metrics.log_freq = 1
+          if typed.output_dir or INIT_FROM or config.checkpointer:
               set_checkpoints(config)
           config.parallelism.__post_init__()
           config.__post_init__()
@@ -297,15 +318,30 @@ llama3-8b--DGXH100_64x8x1_recompute-none:
           highest = max(optimizer.lr for optimizer in optimizers)
           for optimizer in optimizers:
               optimizer.lr = float(SOLVED["lr"]) * (optimizer.lr / highest)
-          if "first_step" in SOLVED:  # so that this phase starts at its full rate, and then decays
-              config.optim.lr_scheduler.warmup_steps = int(SOLVED["first_step"])
+
+
+      def set_schedule(scheduler):
+          if "steps" in SOLVED:
+              scheduler.total_steps = None  # the recipe's own belongs to the recipe's number of steps
+          if "decay" in SOLVED:
+              scheduler.warmup_steps = int(SOLVED["warmup_steps"])
+              scheduler.total_steps = int(SOLVED["decay_steps"]) if "decay_steps" in SOLVED else None
+              scheduler.decay_ratio = None
+              scheduler.decay_type = SOLVED["decay"]
+              scheduler.min_lr_factor = float(SOLVED["min_lr_factor"])
+          elif "first_step" in SOLVED:  # so that this phase starts at its full learning rate, and decays
+              scheduler.warmup_steps = int(SOLVED["first_step"])
 
 
       def set_checkpoints(config):
           if not config.checkpointer:
-              config.checkpointer = CheckpointManager.Config(interval=int(SOLVED.get("save_steps", 500)))
+              config.checkpointer = CheckpointManager.Config()
+          checkpointer = config.checkpointer
+          checkpointer.interval = int(SOLVED.get("save_steps", checkpointer.interval))
+          checkpointer.keep_latest_k = int(SOLVED.get("keep_checkpoints", checkpointer.keep_latest_k))
+          checkpointer.initial_load_path = INIT_FROM or checkpointer.initial_load_path
           if "is_continued" in SOLVED:
-              config.checkpointer.last_save_model_only = False
+              checkpointer.last_save_model_only = False
       PYTHON
       training_command+=(--module jobmatrix_recipe --config solved --output-dir "$CHECKPOINT_DIR")
       srun_options=(--nodes="$NNODES" --ntasks-per-node=1 --kill-on-bad-exit=1 --export=ALL)

@@ -49,6 +49,11 @@ qwen3-30b-a3b--DGXH100_32x8x2x8_tp1pp4ep8vpp8_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "300"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "7152558"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -76,6 +81,11 @@ qwen3-30b-a3b--DGXH100_64x8x2x4_tp1pp4ep8vpp8_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "200"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "7152558"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -102,6 +112,11 @@ qwen3-30b-a3b--DGXH100_128x8x1x2_tp1pp2ep8vpp12_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "100"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "7152558"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -130,6 +145,11 @@ qwen3-30b-a3b--GB200-NVL72_16x4x8x8_tp1pp4vpp8_zero1_recompute-full:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "400"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "7152558"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -156,6 +176,11 @@ qwen3-30b-a3b--GB200-NVL72_32x4x4x2_tp1pp1ep16_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "300"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "7152558"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -182,6 +207,11 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
     JOBMATRIX_TIME: "1-00:00:00"
     JOBMATRIX_RESTARTS: "200"
     JOBMATRIX_SAVE_S: "600"
+    LR_WARMUP_ITERS: "2000"
+    LR_DECAY_ITERS: "7152558"
+    LR_DECAY_STYLE: "cosine"
+    MIN_LR: "3e-05"
+    JOBMATRIX_KEEP_CHECKPOINTS: "5"
   timeout: 29d
   when: manual
 
@@ -258,7 +288,7 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
         stop "this phase continues from step $first_step, but launch.progress finds step $JOBMATRIX_SAVED_STEP saved"
       # shellcheck disable=SC2016,SC2054,SC2191,SC2206
       training_command=(
-        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-30B-A3B --lr-decay-style cosine --min-lr 3e-5 --lr-warmup-fraction 0.0003 --norm-epsilon 1e-6 --moe-aux-loss-coeff 1e-3
+        pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-30B-A3B --norm-epsilon 1e-6 --moe-aux-loss-coeff 1e-3
       )
       training_command+=(--global-batch-size "$GBS" --micro-batch-size "$MBS" --lr "$LR")
       training_command+=(--tensor-model-parallel-size "$TP_SIZE")
@@ -267,6 +297,7 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       training_command+=(--expert-tensor-parallel-size "$ETP_SIZE" --seq-length "$SEQ_LEN")
       training_command+=(--train-iters "$TRAIN_ITERS" --use-distributed-optimizer --bf16)
       training_command+=(--overlap-grad-reduce --overlap-param-gather)
+      training_command+=(--lr-warmup-iters "$LR_WARMUP_ITERS" --lr-decay-iters "$LR_DECAY_ITERS" --lr-decay-style "$LR_DECAY_STYLE" --min-lr "$MIN_LR")
       training_command+=(--num-layers 48 --hidden-size 2048 --ffn-hidden-size 6144)
       training_command+=(--num-attention-heads 32 --kv-channels 128 --qk-layernorm)
       training_command+=(--group-query-attention --num-query-groups 4 --swiglu)
@@ -277,7 +308,7 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       training_command+=(--position-embedding-type rope --rotary-base 1000000 --hidden-dropout 0)
       training_command+=(--attention-dropout 0)
       training_command+=(--moe-grouped-gemm --moe-token-dispatcher-type alltoall)
-      training_command+=(--exit-signal-handler)
+      training_command+=(--exit-signal-handler --eval-iters 0 --split 100,0,0)
       case $VPP_SIZE in
         12) training_command+=(--num-virtual-stages-per-pipeline-rank "$VPP_SIZE") ;;
         1) training_command+=(--num-virtual-stages-per-pipeline-rank "$VPP_SIZE") ;;
@@ -292,12 +323,18 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
         1) training_command+=(--recompute-num-layers "$RECOMPUTE_LAYERS") ;;
       esac
       case $NODE_TYPE/$NUM_NODES in
-        DGXH100/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 4000) ;;
-        DGXH100/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 8000) ;;
-        DGXH100/128) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 10000) ;;
-        GB200-NVL72/16) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 2000) ;;
-        GB200-NVL72/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 5000) ;;
-        GB200-NVL72/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 10000) ;;
+        DGXH100/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 4000)
+          training_command+=(--save-retain-interval 1792000) ;;
+        DGXH100/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 8000)
+          training_command+=(--save-retain-interval 1792000) ;;
+        DGXH100/128) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 10000)
+          training_command+=(--save-retain-interval 1790000) ;;
+        GB200-NVL72/16) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 2000)
+          training_command+=(--save-retain-interval 1790000) ;;
+        GB200-NVL72/32) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 5000)
+          training_command+=(--save-retain-interval 1790000) ;;
+        GB200-NVL72/64) training_command+=(--save "$CHECKPOINT_DIR" --load "$CHECKPOINT_DIR" --save-interval 10000)
+          training_command+=(--save-retain-interval 1790000) ;;
       esac
       case $NUM_NODES in
         16) training_command+=(--recompute-method block) ;;

@@ -16,6 +16,7 @@ from torchtitan.quantization.utils import has_quantization
 from torchtitan.trainer import Trainer
 
 SOLVED = dict(pair.split("=") for pair in os.environ["JOBMATRIX_SOLVED"].split())
+INIT_FROM = os.environ.get("JOBMATRIX_INIT_FROM")
 
 
 def solved():
@@ -36,7 +37,10 @@ def solved():
     set_layout(config)
     set_precision(config)
     set_optimizer(config)
-    if typed.output_dir:
+    set_schedule(config.optim.lr_scheduler)
+    if "is_trial" in SOLVED:
+        config.metrics.log_freq = 1
+    if typed.output_dir or INIT_FROM or config.checkpointer:
         set_checkpoints(config)
     config.parallelism.__post_init__()
     config.__post_init__()
@@ -107,12 +111,27 @@ def set_optimizer(config):
     highest = max(optimizer.lr for optimizer in optimizers)
     for optimizer in optimizers:
         optimizer.lr = float(SOLVED["lr"]) * (optimizer.lr / highest)
-    if "first_step" in SOLVED:  # so that this phase starts at its full rate, and then decays
-        config.optim.lr_scheduler.warmup_steps = int(SOLVED["first_step"])
+
+
+def set_schedule(scheduler):
+    if "steps" in SOLVED:
+        scheduler.total_steps = None  # the recipe's own belongs to the recipe's number of steps
+    if "decay" in SOLVED:
+        scheduler.warmup_steps = int(SOLVED["warmup_steps"])
+        scheduler.total_steps = int(SOLVED["decay_steps"]) if "decay_steps" in SOLVED else None
+        scheduler.decay_ratio = None
+        scheduler.decay_type = SOLVED["decay"]
+        scheduler.min_lr_factor = float(SOLVED["min_lr_factor"])
+    elif "first_step" in SOLVED:  # so that this phase starts at its full learning rate, and decays
+        scheduler.warmup_steps = int(SOLVED["first_step"])
 
 
 def set_checkpoints(config):
     if not config.checkpointer:
-        config.checkpointer = CheckpointManager.Config(interval=int(SOLVED.get("save_steps", 500)))
+        config.checkpointer = CheckpointManager.Config()
+    checkpointer = config.checkpointer
+    checkpointer.interval = int(SOLVED.get("save_steps", checkpointer.interval))
+    checkpointer.keep_latest_k = int(SOLVED.get("keep_checkpoints", checkpointer.keep_latest_k))
+    checkpointer.initial_load_path = INIT_FROM or checkpointer.initial_load_path
     if "is_continued" in SOLVED:
-        config.checkpointer.last_save_model_only = False
+        checkpointer.last_save_model_only = False

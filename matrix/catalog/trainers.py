@@ -52,6 +52,7 @@ class Trainer:
     name: str
     settings: tuple[Setting, ...]
     description: str = ""
+    schedule_settings: tuple[Setting, ...] = ()  # its module gives them their values
     runtime: str = "pytorch"  # whose memory and speed constants apply
     launcher: str = "torchrun"  # or "srun": one task a GPU; or "single": one process a node
     script_launcher: str = ""  # how its published sbatch script starts ranks, if not as above
@@ -185,15 +186,8 @@ def build_trainer(entry: Mapping[str, Any]) -> Trainer:
     """A trainer from a catalog entry or a spec's mapping. With `base`, settings replace by name."""
     fields = _frozen(entry)
     base = find_trainer(fields.pop("base")) if "base" in fields else Trainer("custom", ())
-    settings = {setting.holds: setting for setting in base.settings}
-    for holds, setting in fields.get("settings", {}).items():
-        if setting is None:
-            settings.pop(holds, None)
-        elif isinstance(setting, str):
-            settings[holds] = Setting(holds, setting)
-        else:
-            settings[holds] = Setting(holds, **setting)
-    fields["settings"] = tuple(settings.values())
+    for key in ("settings", "schedule_settings"):
+        fields[key] = _merged_settings(getattr(base, key), fields.get(key, {}))
     fields["training"] = replace(base.training, **fields.get("training", {}))
     for key in _MERGED:
         fields[key] = {**getattr(base, key), **fields.get(key, {})}
@@ -202,6 +196,18 @@ def build_trainer(entry: Mapping[str, Any]) -> Trainer:
     if "--sequence-parallel" in custom.switches.get("tp", ()):
         fields.setdefault("sequence_parallel", True)
     return replace(base, **fields)
+
+
+def _merged_settings(base: Sequence[Setting], given: Mapping[str, Any]) -> tuple[Setting, ...]:
+    settings = {setting.holds: setting for setting in base}
+    for holds, setting in given.items():
+        if setting is None:
+            settings.pop(holds, None)
+        elif isinstance(setting, str):
+            settings[holds] = Setting(holds, setting)
+        else:
+            settings[holds] = Setting(holds, **setting)
+    return tuple(settings.values())
 
 
 def _frozen(data: Any) -> Any:

@@ -11,6 +11,7 @@ from matrix.core.batch import Split
 from matrix.core.estimates import Memory, Speed
 from matrix.core.layout import REFINEMENTS, STORAGE_KEYS, Training
 from matrix.core.point import Point
+from matrix.core.schedule import JobSchedule
 from matrix.core.setup import Setup
 from matrix.text.numbers import Rate
 
@@ -35,10 +36,17 @@ class Job:
     continues: bool = False  # with the optimizer state and step count of the phase before
     init_from: str | None = None  # a checkpoint whose weights it starts from
     first_step: int = 0  # the trainer's step count when it starts
-    samples_before: int = 0  # where in the data the phase that it continues stopped
+    samples_before: int = 0  # that the phases which it continues have read
+    previous: Job | None = field(default=None, repr=False, compare=False)  # the one it continues
+    has_new_data: bool = False  # its command names other data than that job's
+    schedule: JobSchedule | None = None  # None: the trainer's own, or that of the user's flags
+    is_trial: bool = False  # a short job that measures speed, and so logs every step
     restarts: int = 0  # further attempts that it may take
     attempts: int | None = None  # that it is expected to take, if it restarts and has an estimate
-    save_steps: int | None = None  # between checkpoints, if it restarts
+    save_steps: int | None = None  # between checkpoints, if it is told to save at an interval
+    keep_checkpoints: int | None = None  # None: as many as the trainer keeps by itself
+    checkpoints_kept: int | None = None  # that it leaves on disk, where that is known
+    checkpoint_gib: float | None = None  # the size of one
     save_s: int | None = None  # how long before its time limit it is told to save
     point: Point = field(default_factory=dict)  # each swept key, and its value here
 
@@ -112,13 +120,14 @@ class Job:
         return self.steps and self.first_step + self.steps
 
     @property
-    def first_sample(self) -> int:
-        """Where in the data it starts. A trainer holds no more than steps x batch samples."""
-        return min(self.samples_before, self.first_step * self.global_batch)
-
-    @property
     def last_sample(self) -> int:
-        return self.first_sample + (self.steps or 0) * self.global_batch
+        return self.samples_before + (self.steps or 0) * self.global_batch
+
+    def learning_rate_at(self, steps_done: int) -> float | None:
+        """The learning rate when the trainer has counted these steps. None without a schedule."""
+        if not (self.schedule and self.lr):
+            return None
+        return self.schedule.learning_rate(float(self.lr.value), steps_done)
 
     @property
     def split(self) -> Split:
@@ -153,6 +162,9 @@ class Job:
             "recompute": self.training.recompute,
             "sweep": dict(self.point),
             "last_step": self.last_step,
+            "schedule": str(self.schedule.given) if self.schedule else None,
+            "checkpoint_gib": self.checkpoint_gib and round(self.checkpoint_gib, 3),
+            "checkpoints_kept": self.checkpoints_kept,
             "restarts": self.restarts,
             "attempts": self.attempts,
             "variables": dict(self.variables),

@@ -8,6 +8,7 @@ from matrix.trainers.bridge import Bridge
 from matrix.trainers.deepspeed import DeepSpeed
 from matrix.trainers.huggingface import HuggingFace
 from matrix.trainers.megatron import Megatron
+from matrix.trainers.nanogpt import NanoGpt
 from matrix.trainers.nvidia_bert import NvidiaBert, NvidiaBertTensorFlow
 from matrix.trainers.torchtitan import Torchtitan, TorchtitanRecipe
 
@@ -18,6 +19,7 @@ BEHAVIOURS: dict[str, type[Behaviour]] = {
     "deepspeed": DeepSpeed,
     "huggingface": HuggingFace,
     "megatron": Megatron,
+    "nanogpt": NanoGpt,
     "nvidia-bert": NvidiaBert,
     "nvidia-bert-tf": NvidiaBertTensorFlow,
     "torchtitan": Torchtitan,

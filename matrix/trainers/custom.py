@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from matrix.catalog.trainers import Switches
+from matrix.core.job import Job
 from matrix.core.layout import CHOICES
 from matrix.text.expanded import Expanded
 from matrix.trainers import megatron_model, torchtitan
@@ -22,7 +23,7 @@ _MODEL_FIELDS = (
 _GROUP_NAMES = {
     "continues !--lr-decay-iters !--lr-warmup-fraction !--train-samples": "continues decay",
     "continues !scheduler.lr_decay_iters": "continues decay",
-    "continues batch_fell !--train-samples": "continues batch_fell",
+    "continues batch_fell !--train-samples": "continues data",
 }
 
 
@@ -88,7 +89,8 @@ class CustomSwitches:
 
 def _checkpoint_values(context: Context) -> dict[str, object]:
     job = context.job
-    steps_of_data = job.first_sample // job.global_batch
+    samples_read, start = _rewound(job)
+    steps_of_data = start // job.global_batch
     return {
         "saves": True,
         "restarts": job.restarts,
@@ -101,8 +103,16 @@ def _checkpoint_values(context: Context) -> dict[str, object]:
         "first_step": job.first_step,
         "schedule_start": steps_of_data,
         "schedule_end": steps_of_data + (job.steps or 0),
-        "batch_fell": job.first_sample < job.samples_before,
+        "batch_fell": start < samples_read,
     }
+
+
+def _rewound(job: Job) -> tuple[int, int]:
+    """The samples read before a job, and where it starts if it holds only steps x batch."""
+    read = 0
+    if before := job.previous:
+        read = _rewound(before)[1] + (before.steps or 0) * before.global_batch
+    return read, min(read, job.first_step * job.global_batch)
 
 
 def _model_values(context: Context) -> dict[str, object]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from matrix.catalog.trainers import Setting
 from matrix.core.batch import RATES
 from matrix.core.layout import CHOICES
+from matrix.text.expanded import Expanded
 from matrix.trainers import behaviour_of
 from matrix.trainers.behaviour import Context, Groups, Words
 from matrix.trainers.custom import CustomSwitches
@@ -30,6 +31,10 @@ class TrainerFlags:
         solved = behaviour.solved_flags(context) | {
             choice: words for choice, words in trainer.choice_flags.items() if choice in chosen
         }
+        if schedule_words := self._schedule_words():
+            # A schedule that the user types is the first phase's, which a later one replaces.
+            is_replaced = self.job.continues or self.job.is_trial
+            solved["continues schedule" if is_replaced else "schedule"] = schedule_words
         self.solved = {s.holds: self._setting_words(s) for s in trainer.settings_and_facts}
         self.solved |= _prefixed("when", solved | custom.groups(trainer.custom.switches))
         self.shape: Groups = {}
@@ -78,13 +83,24 @@ class TrainerFlags:
         is_due = setting.always or setting.variable in job.variables
         value = setting_word(job, setting) if is_due else ""
         if setting.flag and value and not self.is_withheld(setting):
-            if job.trainer.flag_separator == "=":
-                words = (type(value)(f"{setting.flag}={value}"),)
-            else:
-                words = (setting.flag, value)
+            words = self._flag_words(setting.flag, value)
         if setting.switches:
             words += setting.switches.get(solved_value(job, setting.holds), ())
         return words
+
+    def _schedule_words(self) -> Words:
+        values = schedule_variables(self.context)
+        return tuple(
+            word
+            for setting in self.job.trainer.schedule_settings
+            if setting.flag and setting.variable in values
+            for word in self._flag_words(setting.flag, Expanded(f"${setting.variable}"))
+        )
+
+    def _flag_words(self, flag: str, value: str) -> Words:
+        if self.job.trainer.flag_separator == "=":
+            return (type(value)(f"{flag}={value}"),)
+        return flag, value
 
     def _not_given(self, key: str, words: Words) -> Iterator[str]:
         starts = [n for n, word in enumerate(words) if n == 0 or FLAG.match(word)]
@@ -98,6 +114,19 @@ class TrainerFlags:
         if name not in self.typed or key in RATES:
             return False
         return key not in self.solved or same_value(self.typed[name].value, generated.value)
+
+
+def schedule_variables(context: Context) -> dict[str, str]:
+    """The variables through which a job's schedule reaches its trainer."""
+    job = context.job
+    if not job.schedule:
+        return {}
+    values = behaviour_of(job.trainer).schedule_values(context, job.schedule)
+    return {
+        setting.variable: setting.values.get(value, value)
+        for setting in job.trainer.schedule_settings
+        if (value := values.get(setting.holds))
+    }
 
 
 def _prefixed(kind: str, groups: Groups) -> Groups:

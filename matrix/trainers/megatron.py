@@ -4,10 +4,24 @@ from collections.abc import Collection, Iterator
 from types import MappingProxyType
 
 from matrix.catalog.trainers import Trainer
+from matrix.core.job import Job
+from matrix.core.schedule import JobSchedule
+from matrix.text.limits import MAX_COUNT
 from matrix.text.problem import Problem
+from matrix.text.wording import listing
 from matrix.trainers import megatron_model, megatron_schedule
-from matrix.trainers.behaviour import CHECKPOINT_DIR, SAVED_STEP, Behaviour, Context, Groups, when
+from matrix.trainers.behaviour import (
+    CHECKPOINT_DIR,
+    INIT_FROM,
+    Behaviour,
+    Context,
+    Groups,
+    Words,
+    when,
+)
+from matrix.trainers.megatron_data import Reading, check_reading, outgrows_its_steps, reading
 from matrix.trainers.settings import uneven_layout
+from matrix.trainers.step_schedule import Fault
 
 LAYOUT_FLAG = "--pipeline-model-parallel-layout"
 # The other ways to give the first and the last stage fewer layers.
@@ -17,6 +31,13 @@ END_STAGE_FLAGS = (
     "--decoder-first-pipeline-num-layers",
     "--decoder-last-pipeline-num-layers",
 )
+# With any of these, the user decides the run's length and its place in the data.
+_OWN_LENGTH = (
+    *("--train-samples", "--step-batch-size-schedule", "--rampup-batch-size"),
+    *("--phase-transition-iterations", "--override-ckpt-iteration"),
+)
+_IN_STEPS = ("--lr-decay-iters", "--lr-wsd-decay-iters")  # it refuses these with --train-samples
+_ASKS_FOR_EVALUATION = ("--eval-iters", "--eval-interval", "--full-validation", "--valid-data-path")
 
 # How hand-written commands and configs of Megatron, its forks and NeMo name these, with
 # underscores and without a section. Any of the first two sets lets the stages differ in layers.
@@ -47,7 +68,20 @@ class Megatron(Behaviour):
         }
     )
     LOADS_AS_STEP_0 = ("--finetune",)
-    TOLD_BY_FLAGS = frozenset({"overlap", "eager"})
+    DATA_FLAGS = (
+        *("--data-path", "--train-data-path"),
+        *("--data-args-path", "--per-split-data-args-path"),
+    )
+    SCHEDULE_FLAGS = (
+        *("--lr-decay-style", "--min-lr", "--lr-decay-iters", "--lr-decay-samples"),
+        *("--lr-warmup-iters", "--lr-warmup-samples", "--lr-warmup-fraction"),
+    )
+    DEFAULT_SCHEDULE = "no warm-up, and a linear decay to 0"
+    DECAYS_TO_ZERO = True
+    SAVE_INTERVAL_FLAG = "--save-interval"
+    CAN_DELETE_CHECKPOINTS = True
+    CAN_INIT_FROM = True
+    TOLD_BY_FLAGS = frozenset({"overlap", "eager", "fp8_params"})
 
     def solved_flags(self, context: Context) -> Groups:
         training = context.job.training
@@ -55,6 +89,7 @@ class Megatron(Behaviour):
             # Its published runs, on which the step time rests, all have this.
             "tp": when(training.tp > 1, "--sequence-parallel"),
             "overlap": when(training.overlap, "--overlap-grad-reduce"),
+            "trial": when(context.job.is_trial, "--log-interval", 1),
         }
         if training.overlap and training.sharding == "zero1":
             groups["overlap zero1"] = ("--overlap-param-gather",)
@@ -63,6 +98,11 @@ class Megatron(Behaviour):
         elif training.recompute == "full":
             every_layer = ("--recompute-method", "uniform", "--recompute-num-layers", "1")
             groups["full !recompute_layers"] = every_layer
+        if training.has_fp8_weights:
+            reuses_buffer = when(
+                training.precision == "mxfp8", "--reuse-grad-buf-for-mxfp8-param-ag"
+            )
+            groups["fp8_params"] = ("--fp8-param-gather", *reuses_buffer)
         return groups | (_continuing_flags(context) if context.job.continues else {})
 
     def model_flags(self, context: Context) -> Groups:
@@ -71,6 +111,7 @@ class Megatron(Behaviour):
     def default_flags(self, context: Context) -> Groups:
         job, training = context.job, context.job.training
         folders = ("--save", CHECKPOINT_DIR, "--load", CHECKPOINT_DIR)
+        retained = retain_interval(job, self.save_interval(context))
         may_be_resharded = context.is_continued and training.sharding == "zero1"
         return {
             **(megatron_model.default_flags(context) if job.setup.model.heads else {}),
@@ -79,11 +120,16 @@ class Megatron(Behaviour):
             "saves": when(context.saves, *folders, "--save-interval", context.save_steps),
             "restarts": when(job.restarts, "--exit-signal-handler"),
             "is_continued zero1": when(may_be_resharded, "--dist-ckpt-optim-fully-reshardable"),
+            "evaluation": _evaluation_flags(context),
+            "retention": when(retained, "--save-retain-interval", retained),
+            "init_from": when(job.init_from, "--pretrained-checkpoint", INIT_FROM),
         }
 
     def withheld_flags(self, context: Context) -> Collection[str]:
-        """Megatron refuses two ways to split the layers."""
         job, withheld = context.job, []
+        if _length_flags(context):
+            withheld.append("--train-iters")
+        # Megatron refuses two ways to split the layers.
         if job.setup.model.heads and uneven_layout(job.setup):
             withheld.append("--num-virtual-stages-per-pipeline-rank")
         if job.vpp == 1 and context.user_gave(*END_STAGE_FLAGS):
@@ -96,27 +142,117 @@ class Megatron(Behaviour):
     def unbuilt_traits(self, context: Context) -> dict[str, str]:
         return megatron_model.unbuilt_traits(context.job.setup.model)
 
+    def schedule_values(self, context: Context, schedule: JobSchedule) -> dict[str, str]:
+        return megatron_schedule.scheduler_values(context.job, schedule, _counts_samples(context))
+
+    def schedule_faults(self, context: Context, schedule: JobSchedule) -> Iterator[Fault]:
+        other_unit = "iters" if _counts_samples(context) else "samples"
+        refused = ["--lr-warmup-fraction", f"--lr-decay-{other_unit}"]
+        if not context.job.continues:
+            refused.append(f"--lr-warmup-{other_unit}")
+        for flag in refused:
+            if given := context.user_flag(flag):
+                yield Fault(f"the command has {given}", "delete that flag")
+        if given := context.user_flag("--step-batch-size-schedule"):
+            yield Fault(f"the command has {given}", "write each batch as a phase that continues")
+
+    def checkpoint_folder(self, step: int) -> str:
+        return f"iter_{step:07d}"
+
     def steps_taken(self, context: Context, tokens: int | None) -> int | None:
         return megatron_schedule.steps_taken(context, tokens)
 
     def check_job(
         self, context: Context, steps: int | None, tokens: int | None
     ) -> Iterator[Problem]:
-        return megatron_schedule.check_schedule(context, steps, tokens)
+        yield from megatron_schedule.check_schedule(context, steps, tokens)
+        if context.passes_flags and not context.user_gave("--mock-data"):
+            blocking = [flag for flag in (*_OWN_LENGTH, *_IN_STEPS) if context.user_gave(flag)]
+            cure = f"delete {listing(blocking, 'and')}, and use schedule" if blocking else ""
+            yield from check_reading(context.job, _reading(context), cure)
+        if (
+            context.job.keep_checkpoints
+            and context.passes_flags
+            and not self.save_interval(context)
+        ):
+            message = "keep_checkpoints has no effect, since the steps between saves are not known"
+            hint = "set restarts, or give --save-interval a number"
+            yield Problem("checkpoints", "warning", message, hint=hint, key="launch")
+
+
+def retain_interval(job: Job, save_interval: int | None) -> int | None:
+    """Megatron keeps its latest checkpoint, and those at the multiples of this."""
+    if not (job.keep_checkpoints and save_interval):
+        return None
+    if job.keep_checkpoints == 1 or not job.steps:
+        steps = job.last_step or MAX_COUNT
+    else:
+        steps = -(-job.steps // (job.keep_checkpoints - 1))
+    return -(-steps // save_interval) * save_interval
+
+
+def _reading(context: Context) -> Reading:
+    can_transition = context.passes_flags and not context.user_gave(*_OWN_LENGTH, *_IN_STEPS)
+    return reading(context.job, can_transition)
+
+
+def _length_flags(context: Context) -> Words:
+    """What stands in for --train-iters, where steps x batch would misplace the phase's data."""
+    job, transition = context.job, _reading(context).transition
+    if transition is not None:
+        # A transition needs the length in samples. Megatron rounds that down to whole steps, and
+        # the one sample more lets an attempt that finds the phase finished start, and end.
+        samples = (job.last_step or 0) * job.global_batch + (job.global_batch > 1)
+        return "--train-samples", str(samples), "--phase-transition-iterations", str(transition)
+    if not context.passes_flags or context.user_gave(*_OWN_LENGTH) or not outgrows_its_steps(job):
+        return ()
+    # It is told a length that holds all the run's samples, and to stop at the true last step.
+    stop = ("--exit-interval", str(job.last_step))
+    if context.user_gave(*_IN_STEPS):
+        return "--train-iters", str(-(-job.last_sample // job.global_batch)), *stop
+    return "--train-samples", str(job.last_sample), *stop
+
+
+def _counts_samples(context: Context) -> bool:
+    """Megatron takes its length and its schedule in one unit: samples, or steps."""
+    return context.user_gave("--train-samples") or "--train-samples" in _length_flags(context)
 
 
 def _continuing_flags(context: Context) -> Groups:
-    job = context.job
-    # Otherwise its scheduler refuses another total of steps than the checkpoint's.
-    groups: Groups = {"continues": ("--override-opt-param-scheduler",)}
-    if context.user_gave("--train-samples"):
+    job, counts_samples = context.job, _counts_samples(context)
+    groups = {
+        # Otherwise its scheduler refuses another total of steps than the checkpoint's.
+        "continues": ("--override-opt-param-scheduler",),
+        "continues data": _length_flags(context),
+    }
+    if counts_samples and context.user_gave("--lr-warmup-iters"):
+        groups["continues warm-up"] = ("--lr-warmup-iters", "0")
+    if job.schedule or context.user_gave("--train-samples", "--lr-decay-iters"):
         return groups
-    if not context.user_gave("--lr-decay-iters", "--lr-warmup-fraction"):
+    unit, samples_in_unit = ("samples", 1) if counts_samples else ("iters", job.global_batch)
+    start, end = job.samples_before // samples_in_unit, job.last_sample // samples_in_unit
+    if context.user_gave("--lr-warmup-fraction"):
+        groups["continues decay"] = when(counts_samples, "--lr-decay-samples", end)
+    else:
         # A warm-up that is over as the phase starts leaves it the whole decay.
-        start = job.first_sample // job.global_batch
-        end = start + (job.steps or 0)
-        groups["continues decay"] = ("--lr-warmup-iters", str(start), "--lr-decay-iters", str(end))
-    if job.first_sample < job.samples_before:
-        # It builds train-iters x batch samples, which would be fewer than it has already seen.
-        groups["continues batch_fell"] = ("--override-ckpt-iteration", SAVED_STEP)
+        groups["continues decay"] = (
+            f"--lr-warmup-{unit}",
+            str(start),
+            f"--lr-decay-{unit}",
+            str(end),
+        )
     return groups
+
+
+def _evaluation_flags(context: Context) -> Words:
+    job = context.job
+    if not context.user_gave(*_ASKS_FOR_EVALUATION):
+        # Unasked, it would evaluate on 100 batches, and keep 3.1% of the data out of training.
+        all_data = when(context.user_gave("--data-path"), "--split", "100,0,0")
+        return when(job.setup.model.heads, "--eval-iters", 0, *all_data)
+    # The checkpoint counts the validation samples read, and a smaller batch would build fewer.
+    largest, earlier = 0, job.previous
+    while earlier:
+        largest, earlier = max(largest, earlier.global_batch), earlier.previous
+    batch = -(-largest // job.global_batch) * job.global_batch
+    return when(batch > job.global_batch, "--eval-global-batch-size", batch)

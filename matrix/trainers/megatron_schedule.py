@@ -1,16 +1,39 @@
-"""Megatron's own schedules of the batch and the rate, where a command gives them."""
+"""Megatron's schedules: of the learning rate, and of the batch where a command gives one."""
 
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 from math import gcd
 
 from matrix.core.batch import Schedule, parse_schedule
 from matrix.core.job import Job
+from matrix.core.schedule import JobSchedule
 from matrix.text.numbers import multiples_around
-from matrix.text.problem import Problem, Severity
+from matrix.text.problem import Problem
 from matrix.text.wording import listing
 from matrix.trainers.behaviour import Context
 from matrix.trainers.options import Option
+from matrix.trainers.step_schedule import number_text
+
+
+def scheduler_values(job: Job, schedule: JobSchedule, in_samples: bool) -> dict[str, str]:
+    """Megatron's scheduler counts samples. It is told them, or else steps of this job's batch."""
+    unit, samples_in_unit = ("samples", 1) if in_samples else ("steps", job.global_batch)
+
+    def position(step: Fraction | int) -> int:
+        samples = job.samples_before + (step - job.first_step) * job.global_batch
+        return round(Fraction(samples, samples_in_unit))
+
+    is_flat = schedule.warmup_start is None and not schedule.decays
+    peak = 0 if is_flat else position(schedule.peak_step)
+    values = {f"warmup_{unit}": str(peak)}
+    if schedule.end_step is not None:
+        values[f"decay_{unit}"] = str(max(position(schedule.end_step), peak + 1))
+    if schedule.warmup_start is not None and job.lr and (start := position(schedule.warmup_start)):
+        # Its warm-up is a line from sample 0, so this is where ours, extended, would be there.
+        values["warmup_init"] = number_text(float(job.lr.value) * -start / (peak - start))
+    given = schedule.given
+    return values | {"decay": given.decay, "min_lr": number_text(float(given.min_lr))}
 
 
 def steps_to_reach(samples: int, schedule: Schedule) -> int:
@@ -63,8 +86,7 @@ def check_schedule(context: Context, asked: int | None, tokens: int | None) -> I
         message = f"the command has {samples}, which ends this phase at step {job.last_step or 0:,}"
         hint = f"the spec asks for {length:,} "
         hint += f"{'tokens' if tokens else 'steps'}; delete one of the two"
-        severity: Severity = "error" if steps < 1 else "warning"
-        yield Problem("batch-schedule", severity, message, hint=hint, key="launch")
+        yield Problem("batch-schedule", "error", message, hint=hint, key="launch")
 
 
 def _schedule_faults(text: str, job: Job) -> Iterator[tuple[str, str]]:

@@ -8,10 +8,14 @@ class NvidiaBert(Behaviour):
         """find "$CHECKPOINT_DIR/" -maxdepth 1 -name 'ckpt_*.pt' -size +0"""
         r" | sed -n 's/.*ckpt_\([0-9]*\).pt$/\1/p' | sort -n | tail -n 1"
     )
+    SAVE_INTERVAL_FLAG = "--num_steps_per_checkpoint"
 
     def solved_flags(self, context: Context) -> Groups:
         # Unless told to wait, it reduces the gradients after every micro batch.
         return {"always": ("--do_train", "--allreduce_post_accumulation")}
+
+    def most_checkpoints(self, context: Context) -> int | None:
+        return 3  # run_pretraining.py deletes the older ones of an attempt
 
     def default_flags(self, context: Context) -> Groups:
         if not context.saves:

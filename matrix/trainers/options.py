@@ -43,3 +43,22 @@ def expand_word(word: str, variables: Mapping[str, str]) -> list[str]:
 def option_name(flag: str) -> str:
     """Most parsers take dashes for underscores."""
     return flag.lstrip("+").replace("_", "-")
+
+
+def whole_number(option: Option) -> int | None:
+    """An option's value, if it is a plain count above 0."""
+    return int(option.value) if re.fullmatch("[1-9][0-9]{0,17}", option.value) else None
+
+
+def values_of(flag: str, words: Iterable[str], variables: Mapping[str, str]) -> list[str]:
+    """All the words that follow a flag, as a blend of data sets has several."""
+    values: list[str] = []
+    is_inside = False
+    for word in (part for given in words for part in expand_word(given, variables)):
+        if FLAG.match(word):
+            name, _, value = word.partition("=")
+            if is_inside := option_name(name) == option_name(flag):
+                values = [value] if value else []
+        elif is_inside:
+            values.append(word)
+    return values

@@ -54,5 +54,8 @@ def test_every_entry_has_a_source():
 def test_a_user_could_have_written_each_trainer(name):
     schema = json.loads((SCHEMAS / "spec.json").read_text())
     validator = Draft202012Validator({**schema["properties"]["trainer"], "$defs": schema["$defs"]})
-    entry = {key: value for key, value in entries("trainers")[name].items() if key != "aliases"}
+    text = json.dumps(entries("trainers")[name]).replace('"replaced_by":', '"unless":')
+    entry = json.loads(text.replace('"choice_flags":', '"switches":'))
+    for key in ("aliases", "behaviour", "schedule_settings"):  # which go with a trainer's module
+        entry.pop(key, None)
     assert [error.message for error in validator.iter_errors(entry)] == []

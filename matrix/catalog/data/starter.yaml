@@ -28,6 +28,9 @@ node_types:
   # Your own hardware:
   # lab: {gpu: h200, gpus: 8, nodes: [4, 8], intra_node_gbs: 450, inter_node_gbit: 1600}
 
+# The learning rate rises to lr, and then falls over all the phases that continue one another.
+schedule: {warmup_steps: 1000, decay: cosine, min_lr: 3e-5}
+
 phases:
   - name: main
     seq_len: 4096
@@ -36,14 +39,16 @@ phases:
     tokens: 100B
     # The solver takes the fastest micro batch that fits. Your own figure beats its estimate:
     # max_micro_batch: 2
-  # - {name: long, continues: true, seq_len: 32768, global_batch: 128, lr: 3e-5, tokens: 5B}
+  # - {name: long, continues: true, seq_len: 32768, global_batch: 128, lr: 3e-4, tokens: 5B,
+  #    args: --data-path /data/long_text_document}
 
 slurm:
   max_time: 24h        # the partition's limit
   restarts: auto       # a job that outlasts it goes on from its checkpoint
 
 launch:
-  # The batch, the rate, the layout, the model's shape and the checkpoint flags are added to it.
+  keep_checkpoints: 5  # in each phase; without this, all are kept
+  # The batch, the schedule, the layout, the model's shape and the checkpoint flags are added to it.
   command: >-
     pretrain_gpt.py --data-path /data/web_text_document
     --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-8B

@@ -29,7 +29,14 @@ generic:
     recompute_layers: {variable: RECOMPUTE_LAYERS, flag: --recompute-layers, optional: true}
     overlap: {variable: OVERLAP, optional: true}
     precision: {variable: PRECISION, optional: true}
+    grad_precision: {variable: GRAD_PRECISION, optional: true}
+    fp8_params: {variable: FP8_PARAMS, optional: true}
     phase: PHASE
+  schedule_settings:
+    warmup_steps: {variable: WARMUP_STEPS, flag: --warmup-steps}
+    decay_steps: {variable: DECAY_STEPS, flag: --decay-steps}
+    decay: {variable: LR_DECAY, flag: --lr-decay}
+    min_lr: {variable: MIN_LR, flag: --min-lr}
   source: defined by jobmatrix
 
 nvidia-bert:
@@ -149,6 +156,10 @@ hf:
       switches: {tf32: [--tf32, "true"], amp-fp16: [--fp16], amp-bf16: [--bf16]}
       optional: true
     phase: PHASE
+  schedule_settings:
+    warmup_steps: {variable: WARMUP_STEPS, flag: --warmup_steps}
+    scheduler: {variable: LR_SCHEDULER_TYPE, flag: --lr_scheduler_type}
+    options: {variable: LR_SCHEDULER_KWARGS, flag: --lr_scheduler_kwargs}
   caveat: plain `python` on a multi-GPU node means DataParallel, which loads the first GPU most
   source: huggingface/transformers, src/transformers/training_args.py
 
@@ -181,6 +192,10 @@ deepspeed:
     recompute: {variable: RECOMPUTE, optional: true}
     precision: {variable: PRECISION, optional: true}
     phase: PHASE
+  schedule_settings:
+    warmup_steps: {variable: WARMUP_NUM_STEPS, key: scheduler.params.warmup_num_steps}
+    decay_steps: {variable: TOTAL_NUM_STEPS, key: scheduler.params.total_num_steps}
+    min_lr_factor: {variable: COS_MIN_RATIO, key: scheduler.params.cos_min_ratio}
   source: deepspeedai/DeepSpeed, deepspeed/runtime/config.py
 
 megatron:
@@ -256,8 +271,21 @@ megatron:
       variable: PRECISION
       switches: {mixed-fp16: [--fp16], mixed-bf16: [--bf16], mxfp8: [--fp8-recipe, mxfp8, --bf16]}
       optional: true
+    grad_precision:
+      variable: GRAD_PRECISION
+      switches: {fp32: [--accumulate-allreduce-grads-in-fp32], bf16: [--grad-reduce-in-bf16]}
+      optional: true
+    fp8_params: {variable: FP8_PARAMS, optional: true}
     overlap: {variable: OVERLAP, optional: true}
     phase: PHASE
+  schedule_settings:
+    warmup_steps: {variable: LR_WARMUP_ITERS, flag: --lr-warmup-iters}
+    decay_steps: {variable: LR_DECAY_ITERS, flag: --lr-decay-iters}
+    warmup_samples: {variable: LR_WARMUP_SAMPLES, flag: --lr-warmup-samples}
+    decay_samples: {variable: LR_DECAY_SAMPLES, flag: --lr-decay-samples}
+    warmup_init: {variable: LR_WARMUP_INIT, flag: --lr-warmup-init}
+    decay: {variable: LR_DECAY_STYLE, flag: --lr-decay-style}
+    min_lr: {variable: MIN_LR, flag: --min-lr}
   source: NVIDIA/Megatron-LM, megatron/training/arguments.py
 
 nemo:
@@ -266,7 +294,7 @@ nemo:
   behaviour: bridge
   runtime: megatron
   flag_separator: "="
-  training: {precision: mixed-bf16, optimizer: adam, attention: flash, sharding: zero1, etp: 1} # etp as in its recipes
+  training: {precision: mixed-bf16, optimizer: adam, attention: flash, sharding: zero1, etp: 1, fp8_params: true} # as in its recipes and fp8 presets
   supports:
     precision: [mixed-fp16, mixed-bf16, fp8, mxfp8]
     optimizer: [adam, adamw, muon]
@@ -320,11 +348,18 @@ nemo:
       optional: true
     overlap: {variable: OVERLAP, optional: true}
     phase: PHASE
+  schedule_settings:
+    warmup_steps: {variable: LR_WARMUP_ITERS, flag: scheduler.lr_warmup_iters}
+    decay_steps: {variable: LR_DECAY_ITERS, flag: scheduler.lr_decay_iters}
+    warmup_init: {variable: LR_WARMUP_INIT, flag: scheduler.lr_warmup_init}
+    decay: {variable: LR_DECAY_STYLE, flag: scheduler.lr_decay_style}
+    min_lr: {variable: MIN_LR, flag: optimizer.min_lr}
   caveat: the overrides are those of scripts/training/run_recipe.py; NeMo 1 and 2 spell them otherwise, so give those the variables
   source: NVIDIA-NeMo/Megatron-Bridge, scripts/training/run_recipe.py
 
 nanogpt:
   description: nanoGPT's train.py
+  behaviour: nanogpt
   runtime: nanogpt
   flag_separator: "="
   training: {precision: amp-bf16, attention: flash}
@@ -345,6 +380,10 @@ nanogpt:
       switches: {fp32: [--dtype=float32], tf32: [--dtype=float32], amp-fp16: [--dtype=float16], amp-bf16: [--dtype=bfloat16]}
       optional: true
     phase: PHASE
+  schedule_settings:
+    warmup_steps: {variable: WARMUP_ITERS, flag: --warmup_iters}
+    decay_steps: {variable: LR_DECAY_ITERS, flag: --lr_decay_iters}
+    min_lr: {variable: MIN_LR, flag: --min_lr}
   caveat: gradient_accumulation_steps counts the steps of all GPUs together
   source: karpathy/nanoGPT, train.py
 
@@ -409,6 +448,11 @@ torchtitan:
         mxfp8: [--model.converters, quantize.linear.mx, --training.mixed_precision_param, bfloat16]
       optional: true
     phase: PHASE
+  schedule_settings:
+    warmup_steps: {variable: WARMUP_STEPS, flag: --lr_scheduler.warmup_steps}
+    decay_steps: {variable: DECAY_STEPS, flag: --lr_scheduler.total_steps}
+    decay: {variable: DECAY_TYPE, flag: --lr_scheduler.decay_type}
+    min_lr_factor: {variable: MIN_LR_FACTOR, flag: --lr_scheduler.min_lr_factor}
   caveat: 0.3 and later refuse these flags; for 0.4, use torchtitan-0.4. LOCAL_BATCH_SIZE is the micro batch, so under pp a script of your own must pass it as pipeline_parallel_microbatch_size
   source: pytorch/torchtitan v0.2.0, torchtitan/config/job_config.py
 
@@ -449,6 +493,11 @@ torchtitan-0.4:
     recompute: {variable: RECOMPUTE, optional: true}
     precision: {variable: PRECISION, optional: true}
     phase: PHASE
+  schedule_settings:
+    warmup_steps: WARMUP_STEPS
+    decay_steps: DECAY_STEPS
+    decay: DECAY_TYPE
+    min_lr_factor: MIN_LR_FACTOR
   caveat: it counts tokens; these variables count samples, and the generated recipe multiplies them by the length
   source: torchtitan 0.4.0, torchtitan/config/configs.py and loader.py
 

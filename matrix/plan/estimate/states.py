@@ -6,7 +6,7 @@ from typing import NamedTuple
 from matrix.catalog.trainers import Runtime, find_runtime
 from matrix.core.precision import FP32_BYTES, GRADIENT_BYTES, PRECISIONS, Precision
 from matrix.core.setup import Setup
-from matrix.plan.estimate.parameters import Share
+from matrix.plan.estimate.parameters import Share, count_parameters
 
 GIB = 2**30
 
@@ -91,6 +91,18 @@ def sharded_parameters(setup: Setup, share: Share) -> float:
     training, gpus = setup.training, setup.gpus
     dense, experts = training.shard_gpus(gpus), training.expert_shard_gpus(gpus)
     return share.total / max(dense, 1) + share.experts / max(experts, 1)
+
+
+def checkpoint_gib(setup: Setup) -> float:
+    """The size of one checkpoint: the weights, their fp32 master copy and the optimizer's state."""
+    precision, optimizer = (
+        _stored_as(setup.training.precision, runtime_of(setup)),
+        setup.training.optimizer,
+    )
+    master_bytes = FP32_BYTES if precision.master_weights else 0
+    moment_bytes = 1 if optimizer == "adam-8bit" else master_bytes or precision.weight_bytes
+    each = precision.weight_bytes + master_bytes + _MOMENTS.get(optimizer, 2) * moment_bytes
+    return count_parameters(setup.model) * each / GIB
 
 
 def model_states(setup: Setup, share: Share) -> States:

@@ -16,7 +16,15 @@ def trainer_context(
         user_flags = read_options(spec.launch.words, job.variables)
     names = [phase.name for phase in spec.phases]
     is_continued = any(phase.continues for phase in spec.phases[names.index(job.phase) + 1 :])
-    return Context(job, user_flags, is_continued, _longest_seq_len(spec))
+    return Context(
+        job,
+        user_flags,
+        is_continued,
+        longest_seq_len=_longest_seq_len(spec),
+        words=spec.launch.words,
+        passes_flags=bool(spec.launch.command) and spec.launch.flags,
+        deepspeed_config=spec.launch.deepspeed_config,
+    )
 
 
 def _longest_seq_len(spec: Spec) -> int:

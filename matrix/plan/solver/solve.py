@@ -16,6 +16,7 @@ from matrix.plan.solver.after import check_after
 from matrix.plan.solver.choose import Choice, memory_of
 from matrix.plan.solver.clock import check_time, time_limit_min, with_restarts
 from matrix.plan.solver.context import trainer_context
+from matrix.plan.solver.recipe import check_recipe, complete_jobs, complete_trial
 from matrix.plan.solver.request import LONGEST_NAME, Request
 from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, check_budget
@@ -36,7 +37,7 @@ from matrix.text.wording import count, listing, slug
 from matrix.trainers import behaviour_of
 
 TRIAL_STEPS = 30  # enough for a median once warm-up is dropped
-_NOT_FOR_TRIALS = ("time-limit", "reshard")  # rules about whole runs
+_NOT_FOR_TRIALS = ("time-limit", "reshard", "schedule", "data")  # rules about whole runs
 _MOST_NAMED_IN_A_WARNING = 4
 _MOST_SAMPLES_IN_A_BATCH = 131_072  # LAMB's largest, in arXiv:1904.00962
 _USUAL_SEQ_LEN = 1024
@@ -120,18 +121,17 @@ def _solve_jobs(
     """Build and check a job for each choice. The selected ones with no error are the solution."""
     found: list[JobProblem] = []
     solved: dict[Request, Job] = {}
-    built: dict[Request | None, Job] = {}  # also those of phases that are not selected
-    searches: dict[str, Search] = {}
+    built, searches = _build_jobs(spec, choices, evidence)
+    built, schedule_faults = complete_jobs(spec, list(choices), built)
     for request, choice in choices.items():
         parent = request.parent if request.parent and request.parent.phase.selected else None
-        problems, job = list(choice.problems), None
-        if choice.setup:
-            name = _job_name(spec, request, choice.setup, taken=searches)
-            searches[name] = choice.search
+        problems, job = list(choice.problems), built.get(request)
+        if job:
             before = solved.get(parent) if parent else None
-            earlier = built.get(request.parent)
-            job = _build_job(spec, request, choice.setup, choice.memory, evidence, name, earlier)
-            job = built[request] = replace(job, needs=before.name) if before else job
+            earlier = built.get(request.parent) if request.parent else None
+            job = replace(job, needs=before.name) if before else job
+            if request in schedule_faults:
+                problems.append(schedule_faults[request])
             if request.phase.continues and request.parent and not (earlier or parent):
                 problems.append(_NO_FIRST_STEP)
             if earlier and job.continues:
@@ -154,6 +154,21 @@ def _solve_jobs(
         problems.append(Problem("no-jobs", "error", message, spec.where.get("exclude")))
     requests = {job.name: request for request, job in solved.items()}
     return Solution(spec, tuple(solved.values()), tuple(problems), requests, searches)
+
+
+def _build_jobs(
+    spec: Spec, choices: Mapping[Request, Choice], evidence: Evidence
+) -> tuple[dict[Request, Job], dict[str, Search]]:
+    """A job for each choice that has a setup, also in phases that are not selected."""
+    jobs: dict[Request, Job] = {}
+    searches: dict[str, Search] = {}
+    for request, choice in choices.items():
+        if setup := choice.setup:
+            name = _job_name(spec, request, setup, taken=searches)
+            searches[name] = choice.search
+            earlier = jobs.get(request.parent) if request.parent else None
+            jobs[request] = _build_job(spec, request, setup, choice.memory, evidence, name, earlier)
+    return jobs, searches
 
 
 def _as_skipped(problem: Problem) -> Problem:
@@ -251,8 +266,7 @@ def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> It
     yield from check_time(request, job)
     yield from _check_auto(request, job, parent)
     yield from _check_base_batch(request, job)
-    phase, context = request.phase, trainer_context(replace(spec, launch=request.launch), job)
-    yield from behaviour_of(spec.trainer).check_job(context, phase.steps, phase.tokens)
+    yield from check_recipe(spec, request, job)
     yield from check_after(request)
     yield from _check_init_from(request, job)
     yield from _check_model_is_known(request)
@@ -283,7 +297,9 @@ def _check_init_from(request: Request, job: Job) -> Iterator[Problem]:
     """Report an `init_from` that nothing passes on. A user's script is taken to read it."""
     launch = request.launch
     texts = (*launch.words, *launch.setup, *job.variables.values())
-    if job.init_from and launch.command and not any(INIT_VARIABLE in text for text in texts):
+    is_passed = launch.flags and behaviour_of(job.trainer).CAN_INIT_FROM
+    is_named = any(INIT_VARIABLE in text for text in texts)
+    if job.init_from and launch.command and not (is_passed or is_named):
         message = (
             f"init_from does not reach {job.trainer.name}, so it would start from random weights"
         )
@@ -380,7 +396,8 @@ def _trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
                 parent=None,
             )
             requests[name], searches[name] = trial, search
-            jobs.append(_build_job(spec, trial, setup, memory_of(setup, evidence), evidence, name))
+            job = _build_job(spec, trial, setup, memory_of(setup, evidence), evidence, name)
+            jobs.append(complete_trial(spec, trial, job))
     problems = [problem for problem in solution.problems if problem.rule not in _NOT_FOR_TRIALS]
     problems += [*group_problems(found), *_check_trials_end(spec)]
     return Solution(spec, tuple(jobs), tuple(problems), requests, searches)

@@ -59,6 +59,7 @@ def read_launch(field: Field) -> Launch:
         mounts=container["mounts"].texts(),
         deepspeed_config=field["deepspeed_config"].data or {},
         progress=field["progress"].spelling,
+        keep_checkpoints=field["keep_checkpoints"].count(),
     )
 
 

@@ -7,6 +7,7 @@ from matrix.catalog.trainers import Trainer
 from matrix.core.point import LENGTH_KEYS
 from matrix.plan.spec.command import is_args_sweep, read_args, read_command
 from matrix.plan.spec.fields import Field
+from matrix.plan.spec.schedule import read_schedule
 from matrix.plan.spec.types import BATCH_KEYS, After, Phase, Scaling, Sweep, Where
 from matrix.plan.spec.values import read_distinct, read_lists, read_reference, read_scope, same_name
 from matrix.text.limits import MAX_NODES, MAX_TOKENS
@@ -105,6 +106,8 @@ def _read_phase(
         sweep={**sweep, **size_lists, **own_lists},
         where=_places(field, batch),
         continues=field["continues"].data is True,
+        schedule=read_schedule(field["schedule"] or root["schedule"]),
+        has_own_schedule=bool(field["schedule"]),
         nodes=own.get("phase_nodes"),
         args=own.get("args"),
         init_from=own.get("init_from"),

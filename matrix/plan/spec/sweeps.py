@@ -23,7 +23,7 @@ KnownValues = Mapping[str, Sequence[Any]]  # by key, whatever some job has
 
 # What a variant may change, and what reading that depends on.
 _FOR_VARIANTS = (
-    *("model", "training", "variables", "node_types", "phases"),
+    *("model", "training", "variables", "node_types", "phases", "schedule"),
     *("name", "budget", "price_per_gpu_hour", "slurm", "launch"),
 )
 _PLACE_KEYS = ("phase", "node_type", "nodes", "global_batch", "lr")

@@ -10,6 +10,7 @@ from matrix.catalog.hardware import NodeType
 from matrix.catalog.models import Model
 from matrix.catalog.trainers import Trainer
 from matrix.core.point import LENGTH_KEYS, variable_key
+from matrix.core.schedule import Schedule
 from matrix.text.expanded import Expanded as Expanded
 from matrix.text.numbers import DAY, Rate
 from matrix.text.problem import Location
@@ -79,6 +80,8 @@ class Phase:
     nodes: int | None = None  # None: the run's
     args: str | None = None  # a shell line, to follow the spec's command
     init_from: str | None = None
+    schedule: Schedule | None = None  # its own, or else the spec's
+    has_own_schedule: bool = False
     after: tuple[After, ...] = ()
     tokens_per_parameter: Rate | None = None  # an exact decimal, as a rate is
     sweep: Sweep = field(default_factory=dict)
@@ -111,6 +114,7 @@ class Launch:
     mounts: tuple[str, ...] = ()
     deepspeed_config: Mapping[str, Any] = field(default_factory=dict)
     progress: str | None = None  # a shell command that prints the last saved step
+    keep_checkpoints: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,8 @@ def read_decay(flags: Mapping[str, Value]) -> Decay | None:
     for word, unit in _UNITS.items():
         if given := flags.get(f"--train-{word}"):
             end = None if is_constant else count_of(flags.get(f"--lr-decay-{word}"))
-            length = count_of(given)
+            # After a phase transition, the length no longer counts the samples that were read.
+            length = None if "--phase-transition-iterations" in flags else count_of(given)
             return Decay(end, length.number if length else None, unit)
     return None
 
@@ -91,7 +92,7 @@ def check_against_job(context: Context) -> Iterator[Problem]:
         severity = "error" if job.continues else "warning"
         fault = "with which each checkpoint loads as step 0"
         yield _about(finetune, severity, fault, "use --pretrained-checkpoint")
-    if job.continues:
+    if job.continues and not job.schedule:
         yield from _check_continued_decay(context)
 
 
@@ -102,7 +103,7 @@ def _check_continued_decay(context: Context) -> Iterator[Problem]:
     lowest = context.user_flag("--min-lr")
     if (style and style.value == "constant") or (lowest and same_value(lowest.value, str(job.lr))):
         return
-    start = job.first_sample // job.global_batch
+    start = job.samples_before // job.global_batch
     if decay and 0 < _count(decay) <= start:
         fault = (
             f"which ends the decay before phase {job.phase} starts at step {start:,}, "

@@ -42,12 +42,12 @@ def test_every_batch_of_a_schedule_is_checked(schedule, expected):
 def test_a_count_of_samples_stands_in_for_the_steps():
     solution = megatron("--train-samples 2600", tokens="2600K")
     (words,) = flags(solution).values()
-    assert solution.problems == ()
+    assert messages(solution) == messages(solution, "warning") == []
     assert "--train-iters" not in words
     assert solution.jobs[0].last_step == 10  # Megatron drops the part of a step that is left
 
 
 def test_a_count_of_samples_that_contradicts_the_spec():
-    [warning] = messages(megatron("--train-samples 2560", steps=99), "warning")
-    assert "ends this phase at step 10; the spec asks for 99 steps" in warning
+    [error] = messages(megatron("--train-samples 2560", steps=99))
+    assert "ends this phase at step 10; the spec asks for 99 steps" in error
     assert messages(megatron("--train-samples 5"))

@@ -78,7 +78,6 @@ def test_the_node_counts_named_for_a_run_do_work():
     ("trainer", "change", "expected"),
     [
         ("hf", {"lr": "1e-5"}, "hf cannot continue from lr 1e-4 in phase 1 to 1e-5"),
-        ("hf", {"global_batch": 128}, "from global_batch 64"),
         ("torchtitan", {"training": {"tp": 2}}, "from dp 8 in phase 1 to dp 4"),
         ("deepspeed", {"training": {"pp": 2}}, "universal checkpoint"),
         ("megatron", {"lr": "1e-5", "global_batch": 32, "training": {"tp": 2}}, None),

@@ -150,14 +150,13 @@ RAMP = [
 ]
 
 
-def test_megatron_counts_on_and_starts_each_phase_at_its_own_rate():
-    keys = ("--train-iters", "--lr-warmup-iters", "--lr-decay-iters", "--override-ckpt-iteration")
+def test_megatron_counts_on_and_starts_each_phase_at_its_own_learning_rate():
+    keys = ("--lr-warmup-samples", "--lr-decay-samples")
     small, large, long = options(solution_of(phases=RAMP), saved_step=150)
-    assert [small.get(key) for key in keys] == ["100", None, None, None]
-    # 100 steps of 256 samples are 25 of 1,024.
-    assert [large.get(key) for key in keys] == ["150", "25", "75", None]
-    # 160 steps of 128 samples are fewer than it has seen, so its place in the data moves back.
-    assert [long.get(key) for key in keys] == ["160", "150", "160", "150"]
+    assert [small.get(key) for key in keys] == [None, None]
+    # 100 steps of 256 samples, 50 of 1,024 and 10 of 128.
+    assert [large.get(key) for key in keys] == ["25600", "76800"]
+    assert [long.get(key) for key in keys] == ["76800", "78080"]
     assert "--override-opt-param-scheduler" in large.keys() - small.keys()
     assert (small["--save"], large["--load"]) == ("/run 1", "/run 1")
 

@@ -34,7 +34,7 @@ EXPECTED = {
     " --tensor-model-parallel-size 1 --pipeline-model-parallel-size 1 --seq-length 128"
     " --train-iters 50 --bf16 --overlap-grad-reduce",
     "nanogpt": "--batch_size=4 --gradient_accumulation_steps=64 --learning_rate=8e-4"
-    " --block_size=128 --max_iters=50 --dtype=bfloat16",
+    " --block_size=128 --max_iters=50 --dtype=bfloat16 --lr_decay_iters=50",
     "torchtitan": "--training.global_batch_size 256 --training.local_batch_size 4"
     " --optimizer.lr 8e-4 --training.seq_len 128 --training.steps 50"
     " --parallelism.tensor_parallel_degree 1 --parallelism.pipeline_parallel_degree 1"

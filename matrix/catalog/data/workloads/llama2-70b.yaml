@@ -1,5 +1,5 @@
 # Llama 2 70B with Megatron-LM, on 2T tokens.
-# Published: the batch, length, tokens and optimizer, and 1,720,320 A100 hours (arXiv:2307.09288).
+# Published: the batch, length, tokens, schedule and optimizer, and 1,720,320 A100 hours (arXiv:2307.09288).
 # Chosen: the trainer, precision and node counts. The layout is the solver's.
 version: 1
 name: llama2-70b
@@ -16,13 +16,13 @@ training:
 node_types:
   DGXA100: {nodes: [16, 32, 64, 128, 256]}
   DGXH100: {nodes: [32, 64, 128, 256]}
+schedule: {warmup_steps: 2000, decay: cosine, min_lr: 1.5e-5}
 phases:
   - {name: "1", seq_len: 4096, global_batch: 1024, lr: 1.5e-4, tokens: 2T}
 slurm: {max_time: 24h, restarts: auto}
 launch:
-  # The warm-up is the paper's 2,000 steps, as a share, so that a short trial can run too.
+  keep_checkpoints: 5
   command: >-
     pretrain_gpt.py --data-path data/web_text_document
     --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model
-    --lr-decay-style cosine --min-lr 1.5e-5 --lr-warmup-fraction 0.0042
     --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1

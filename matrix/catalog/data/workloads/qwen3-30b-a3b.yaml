@@ -21,12 +21,13 @@ training:
 node_types:
   DGXH100: {nodes: [32, 64, 128]}
   GB200-NVL72: {nodes: [16, 32, 64]}
+schedule: {warmup_steps: 2000, decay: cosine, min_lr: 3e-5}
 phases:
   - {name: "1", seq_len: 4096, global_batch: 1024, lr: 3e-4, tokens: 30T}
 slurm: {max_time: 24h, restarts: auto}
 launch:
+  keep_checkpoints: 5
   command: >-
     pretrain_gpt.py --data-path data/web_text_document
     --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-30B-A3B
-    --lr-decay-style cosine --min-lr 3e-5 --lr-warmup-fraction 0.0003
     --norm-epsilon 1e-6 --moe-aux-loss-coeff 1e-3
