@@ -229,3 +229,9 @@ def test_the_manifests_of_a_folder_are_compared(jobmatrix, write):
 def test_a_value_of_the_wrong_shape_causes_no_traceback(text):
     for damaged in with_a_wrong_value(text, 40):
         assert all(problem.location for problem in report_of(damaged).problems), damaged
+
+
+def test_a_lone_batch_size_flag_does_not_make_a_program_nanogpt():
+    nanogpt = pytorch_job("torchrun train.py --batch_size=12")
+    report = report_of(f"{nanogpt}---\n{mpi_job()}", TRAIN, "benchmark.py --batch_size=64")
+    assert sizes(report)[1] == (4, 8, None)
