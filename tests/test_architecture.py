@@ -21,7 +21,8 @@ DOCS = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
 ORDER = """
     text core.batch core.precision core.layout catalog core trainers
     plan.estimate plan.spec plan.measurements plan.solver plan.tuning
-    run.logs check.readers check.infer trainers.checks run.targets check.launch api
+    run.runner run.launch run.logs
+    check.readers check.infer trainers.checks run.targets check.launch api
     check.rules check.validator check.importer
     plan run check cli __init__ __main__
 """.split()  # noqa: SIM905
@@ -46,7 +47,6 @@ LATE_IMPORTS = {
     "__main__": ("cli.main", "text.yaml"),  # so that Ctrl-C while they load is caught
     "run.targets.generated": ("check.readers.formats",),  # which only a stale file needs
     "run.targets.gitlab": ("run.targets.templates",),  # Jinja, which `plan` does without
-    "run.targets.slurm": ("run.targets.templates",),
     "run.targets.own_shell": ("check.readers.shell.scripts",),  # most specs have no shell to follow
     "check.validator.validate": ("api", "plan.spec.load"),  # the solver, which only --spec needs
     "plan.estimate.traced": ("plan.estimate.tracer",),  # PyTorch
@@ -147,7 +147,7 @@ def test_only_the_command_line_prints_writes_or_exits():
     offenders = [
         f"{module}:{call.lineno}"
         for module in MODULES
-        if part_of(module) not in ("cli", "__main__")
+        if part_of(module) not in ("cli", "__main__", "run.runner")
         for call in nodes(tree(module), ast.Call)
         if getattr(call.func, "attr", getattr(call.func, "id", "")) in SIDE_EFFECTS
     ]

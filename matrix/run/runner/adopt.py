@@ -1,0 +1,145 @@
+"""Give a record to a checkpoint directory from before there were records, from its jobs' logs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from .job import Job
+from .record import Phase, RunRecord, has_content, load_record, new_run_id
+from .submission import Receipt, Submission
+from .system import Refused
+
+_READ_BYTES = 256 * 1024  # from each end of a log
+_JOB_LINE = re.compile(r"(?m)^jobmatrix-job: (.*)")
+_DIRECTORY = re.compile(r"(?m)^Checkpoints: (.*)")
+_STEPS = re.compile(r"(?m)^jobmatrix-(?:attempt|progress): .*?\bstep=(\d+) last_step=(\d+)")
+_PASSED = re.compile(r"next=finished|Slurm job \d+: COMPLETED|ended=exit-0 time=\d+\n")
+_IN_THE_JOB_LINE = ("model", "trainer", "seq_len", "optimizer", "precision", "lr")
+
+
+class OldLog(NamedTuple):
+    path: Path
+    pairs: dict[str, str]  # of its job line
+    text: str  # its start and its end
+
+
+def old_logs(folders: Iterable[Path]) -> list[OldLog]:
+    """The logs in these folders that have a job line, oldest first."""
+    logs = []
+    paths = [path for folder in folders for path in folder.glob("*.log")]
+    for path in sorted(paths, key=lambda each: each.stat().st_mtime):
+        with path.open("rb") as file:
+            start = file.read(_READ_BYTES)
+            file.seek(max(len(start), file.seek(0, 2) - _READ_BYTES))
+            text = (start + file.read()).decode("utf-8", "replace")
+        if line := _JOB_LINE.search(text):
+            pairs = dict(word.split("=", 1) for word in line[1].split() if "=" in word)
+            logs.append(OldLog(path, pairs, text))
+    return logs
+
+
+def unrecorded_directories(submission: Submission) -> list[Path]:
+    return [
+        path
+        for path in sorted(submission.directory.iterdir())
+        if path.is_dir() and path != submission.logs and path.name[0] != "."
+        if path.suffix != ".part" and has_content(path) and load_record(path) is None
+    ]
+
+
+def adopted_record(
+    directory: Path, submission: Submission, jobs: Sequence[Job], logs: Sequence[OldLog]
+) -> RunRecord:
+    """`jobs` are today's, which tell what the variables in an old job line mean."""
+    namesake = next((job for job in jobs if job.run == directory.name), None)
+    record = RunRecord(new_run_id(), str(submission.directory), size=directory.name, adopted=True)
+    record.parent = namesake.parent_run if namesake else ""
+    phases: dict[str, Phase] = {}
+    for log in logs:
+        old = _as_it_ran(log, jobs)
+        if old and _wrote_to(directory, log, old, jobs):
+            phase, earlier = _phase(log, old), phases.get(old.plan.phase)
+            # A retry that found nothing to do, or never started, takes nothing back.
+            if not earlier or (phase.saved_step, phase.finished) > (earlier.saved_step, False):
+                phases[phase.name] = phase
+            record.size, record.point = old.size, log.pairs.get("sweep", "")
+    record.phases = list(phases.values())
+    return record
+
+
+def _as_it_ran(log: OldLog, jobs: Sequence[Job]) -> Job | None:
+    """Today's job of the log's phase, with the log's values in place of its own."""
+    pairs = log.pairs
+    for job in jobs:
+        phase = pairs.get(job.plan.settings.get("phase", "")) or unquote(pairs.get("phase", ""))
+        if phase == job.plan.phase or pairs.get("job") == job.name:
+            settings = {key: name for key, name in job.plan.settings.items() if name in pairs}
+            plan = replace(job.plan, settings=settings, constants=pairs, variables=())
+            sizes = {"NODE_TYPE": pairs.get("node_type", ""), **pairs}
+            sizes["GPUS_PER_NODE"] = pairs.get("gpus_per_node", "")
+            # A layout that today's job has no variable for still divided the GPUs.
+            for size in ("tp", "pp", "cp"):
+                if f"{size.upper()}_SIZE" in pairs:
+                    settings[size] = f"{size.upper()}_SIZE"
+            return Job(pairs.get("job", ""), plan, sizes)
+    return None
+
+
+def _wrote_to(directory: Path, log: OldLog, old: Job, jobs: Sequence[Job]) -> bool:
+    if named := _DIRECTORY.search(log.text):
+        # The submission may have been moved since.
+        is_usual = directory.parent == log.path.parent.parent
+        return Path(named[1]) == directory or (is_usual and Path(named[1]).name == directory.name)
+    if directory.parent != log.path.parent.parent:
+        return False
+    # A pipeline's log does not name it. A job's name and its run's share the sweep's label.
+    if any(job.name == old.name and job.run == directory.name for job in jobs):
+        return True
+    label = directory.name[len(old.size) + 1 :]
+    has_siblings = any(directory.parent.glob(f"{old.size}_*"))
+    return directory.name.startswith(old.size) and (
+        old.name.endswith(f"_{label}") if label else directory.name == old.size and not has_siblings
+    )
+
+
+def _phase(log: OldLog, old: Job) -> Phase:
+    try:
+        trains = {key: text for key, text in old.trains.items() if key in _IN_THE_JOB_LINE}
+        for _, batch in old.global_batches():
+            trains["global_batch"] = str(batch)
+    except Refused:  # a line that was cut short
+        trains = {}
+    steps = _STEPS.findall(log.text)
+    saved_step, last_step = map(int, steps[-1]) if steps else (0, 0)
+    if not last_step and old.plan.last_step.startswith("$"):
+        last_step = int(log.pairs.get(old.plan.last_step[1:], 0))
+    has_passed = bool(_PASSED.search(log.text)) and "jobmatrix: stopped:" not in log.text
+    return Phase(
+        old.plan.phase,
+        trains,
+        old.plan.first_step,
+        last_step,
+        began=True,
+        inherited_step=old.plan.first_step,
+        saved_step=saved_step,
+        finished=has_passed and saved_step in (0, last_step),
+        from_logs=True,
+    )
+
+
+def old_receipts(submission: Submission, logs: Sequence[OldLog]) -> Iterator[Receipt]:
+    """A receipt for each job of an old submit.sh, which may still be running."""
+    for log in logs:
+        name, _, job_id = log.path.stem.rpartition(".")
+        named = _DIRECTORY.search(log.text)
+        if named and name == log.pairs.get("job") and job_id.isdecimal():
+            run = Path(named[1]).name
+            key = f"0-{job_id:0>12}"
+            yield Receipt(
+                name, "slurm", run, "", named[1], job_id=job_id, log=str(log.path), key=key
+            )

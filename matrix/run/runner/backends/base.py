@@ -1,0 +1,126 @@
+"""What a back end does: from outside a job (Backend), and from inside one (Allocation)."""
+
+from __future__ import annotations
+
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..job import Job
+from ..launchers import Tasks
+from ..submission import Receipt, Submission
+
+_NOT_ENDED = ("PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "STOPPED")
+_BETWEEN_STATES = ("REQUEUE", "RESIZING", "RESV_DEL_HOLD", "SIGNALING", "SPECIAL_EXIT", "STAGE_OUT")
+
+
+class State(NamedTuple):
+    """A job's state. Every back end uses Slurm's words: PENDING, RUNNING, COMPLETED, FAILED..."""
+
+    word: str
+    reason: str = ""
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.word.startswith(_NOT_ENDED + _BETWEEN_STATES)
+
+    def __str__(self) -> str:
+        return f"{self.word} ({self.reason})" if self.reason else self.word
+
+
+UNKNOWN = State("UNKNOWN")
+
+
+class NoAnswer(Exception):
+    """The scheduler cannot be reached just now."""
+
+
+class Order(NamedTuple):
+    """All that a back end needs to submit one job."""
+
+    job: Job
+    receipt: Receipt
+    submission: Submission
+    variables: Mapping[str, str]  # the runner's own, to set beside the submitter's environment
+    after: str = ""  # the id of a job that must complete first
+
+
+class Backend(ABC):
+    name: str
+    title: str  # as in "Slurm job 12: RUNNING"
+    quick_poll_s: float = 1  # for a follower's first minutes
+    slow_poll_s: float = 15
+
+    def check_here(self, job: Job) -> None:  # noqa: B027
+        """Raise Refused for what can be told without asking the scheduler."""
+
+    @abstractmethod
+    def describe(self, order: Order) -> str:
+        """What `submit` would do, for a dry run."""
+
+    @abstractmethod
+    def check(self, order: Order) -> str:
+        """Raise Refused if the job would not be accepted. Otherwise say that it would."""
+
+    @abstractmethod
+    def submit(self, order: Order) -> None:
+        """Start or queue the job, and fill in its receipt's id and log."""
+
+    @abstractmethod
+    def states(self, submission: Submission, receipts: Sequence[Receipt]) -> dict[str, State]:
+        """The state of each job by its id, from one question. Raises NoAnswer."""
+
+    @abstractmethod
+    def cancel(self, submission: Submission, receipts: Sequence[Receipt]) -> None:
+        """End the jobs, for good. Raises NoAnswer."""
+
+    @abstractmethod
+    def is_alive(self, cluster: str, job_id: str) -> bool | None:
+        """Whether a job may still write. None if that cannot be told from here, or not yet."""
+
+    @abstractmethod
+    def allocation(self) -> Allocation:
+        """The allocation that this process runs in."""
+
+
+class Allocation(ABC):
+    backend: str
+    cluster: str
+    job_id: str
+    job_name: str
+    attempt: int  # counts from 1
+    nodes: int
+    logs: Sequence[Path]  # the files that this process's output goes to
+
+    @abstractmethod
+    def rendezvous(self) -> tuple[str, int]:
+        """The first node's address, and a port for the ranks to meet on."""
+
+    def address_of_rank_0(self, job: Job) -> str:
+        """Where the first task runs, when each task is a rank."""
+        return self.rendezvous()[0]
+
+    @abstractmethod
+    def start(self, job: Job, tasks: Tasks) -> list[subprocess.Popen[bytes]]:
+        """Start the tasks on every node, with the job's variables. Returns what to wait for."""
+
+    @abstractmethod
+    def on_each_node(self, *arguments: str) -> str:
+        """Run one of the runner's commands once on every node. Returns all their output."""
+
+    def has_failed_step(self) -> bool:
+        """Whether something that the user's script started through the scheduler has failed."""
+        return False
+
+    @abstractmethod
+    def ending(self) -> str:
+        """Why the back end is ending the attempt: time-limit, preempted, requeued or cancelled.
+
+        Empty if it is not.
+        """
+
+    @abstractmethod
+    def ask_for_another(self) -> None:
+        """Have the job run again after this attempt, unless it was cancelled. Raises Refused."""

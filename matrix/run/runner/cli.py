@@ -1,0 +1,127 @@
+"""The runner's command line, which generated files call. Only submit.sh's part is for people."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from . import commands
+from .backends import BACKENDS, local
+from .directories import resumed_destination
+from .processes import signal_ranks, world_size
+from .scripts import read_job
+from .submission import Submission
+from .submit import Submitter, accepts_changes
+from .system import Refused, say, tell
+
+
+def main(arguments: Sequence[str]) -> int:
+    name, *rest = arguments or [""]
+    try:
+        if name not in _COMMANDS:
+            raise Refused("this is the runner, which generated files call; see submit.sh --help")
+        return _COMMANDS[name](rest) or 0
+    except (Refused, OSError) as error:
+        tell(f"jobmatrix: {'stopped' if name == 'supervise' else 'error'}: {error}")
+        return error.exit_status if isinstance(error, Refused) else 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _standard_input() -> str:
+    return os.fsdecode(sys.stdin.buffer.read())
+
+
+def _submit_scripts(arguments: Sequence[str]) -> int:
+    """submit.sh: its standard input lists each job, and the one that it continues."""
+    folder, backend, report_arguments, *typed = arguments
+    parser = argparse.ArgumentParser(
+        "submit.sh",
+        description="Submit every job, or each JOB and the phases after it. "
+        "Run it from the directory that the training command expects.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="JOB", help="a job's name, or a pattern")
+    add("--wait", action="store_true", help="follow the jobs; exit 0 only if all finish")
+    add("--dry-run", action="store_true", help="print what would be submitted")
+    add("--test-only", action="store_true", help="ask whether each job would be accepted")
+    add("--resume", metavar="DIR", default="", help="continue an earlier submission")
+    add("--accept-changes", action="store_true", help="resume although what trains has changed")
+    options = parser.parse_intermixed_args(typed)
+
+    jobs = []
+    for line in _standard_input().splitlines():
+        name, _, needs = line.partition(" after ")
+        path = Path(folder, f"{name}.sbatch")
+        jobs.append(replace(read_job(name, os.fsdecode(path.read_bytes()), needs), path=str(path)))
+    submitter = Submitter(
+        BACKENDS[backend],
+        commands.destination_for(jobs[0], options.resume),
+        jobs,
+        patterns=[pattern.removesuffix(".sbatch") for pattern in options.patterns],
+        accept=options.accept_changes or accepts_changes(os.environ),
+        writes=not (options.dry_run or options.test_only),
+    )
+    submitter.prepare()
+    if not submitter.writes:
+        ask = submitter.backend.describe if options.dry_run else submitter.backend.check
+        for order in submitter.planned():
+            say(ask(order))
+        return 0
+    submitted = commands.submit_matrix(submitter)
+    # With a selection, the spec's other jobs are not missing.
+    report_arguments = "" if options.patterns else report_arguments
+    return commands.wait_for(submitted, report_arguments) if options.wait else 0
+
+
+def _pipeline_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("runner", allow_abbrev=False)
+    for flag in ("--name", "--pipeline", "--file"):
+        parser.add_argument(flag, required=True)
+    parser.add_argument("--log", type=Path)
+    return parser
+
+
+def _pipeline_job(arguments: Sequence[str]) -> int:
+    """A pipeline's job. The options after `--` are its back end's."""
+    parser = _pipeline_parser()
+    parser.add_argument("--on", choices=BACKENDS, required=True)
+    parser.add_argument("--shell", type=int, default=0)
+    parser.add_argument("options", nargs="*")
+    given = parser.parse_args(arguments)
+    me = commands.PipelineJob(given.name, given.pipeline, given.file, given.log)
+    backend = BACKENDS[given.on]
+    return commands.run_pipeline_job(me, backend, _standard_input(), given.options, given.shell)
+
+
+def _stop_pipeline_job(arguments: Sequence[str]) -> None:
+    parser = _pipeline_parser()
+    parser.add_argument("--submission", type=Path, required=True)
+    given = parser.parse_args(arguments)
+    if given.submission.is_dir():
+        me = commands.PipelineJob(given.name, given.pipeline, given.file, given.log)
+        commands.stop_pipeline_job(me, resumed_destination(given.submission).submission)
+
+
+def _local_job(arguments: Sequence[str]) -> None:
+    directory, job_id, after, *numbers = arguments
+    files = local.JobFiles(Submission(Path(directory)), job_id)
+    local.run_job(files, sys.stdin.buffer.read(), after, *map(int, numbers))
+
+
+_COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
+    "submit": _submit_scripts,
+    "job": _pipeline_job,
+    "stop": _stop_pipeline_job,
+    "supervise": lambda _: commands.supervise(_standard_input()),
+    # The runner calls these itself.
+    "signal-ranks": lambda arguments: signal_ranks(*arguments),
+    "world-size": lambda arguments: say(world_size(*arguments)),
+    "local-job": _local_job,
+    "local-kill": lambda arguments: local.kill_job(arguments[0]),
+}

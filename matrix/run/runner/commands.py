@@ -1,0 +1,164 @@
+"""What `jobmatrix submit`, submit.sh, a pipeline's job and a batch script ask of the runner."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .backends import current_allocation
+from .backends.base import Backend
+from .directories import Destination, Finder, new_destination, resumed_destination
+from .follow import Followed, follow
+from .job import Job
+from .plan_text import parse_plan, plan_text
+from .scripts import supervisor_call
+from .submission import Receipt, Submission, new_submission_name
+from .submit import Submitter, accepts_changes, cancel, patiently
+from .supervise import Supervisor
+from .system import Refused, UsageError, own_command, say, tell, unless_it_ends_well
+
+
+class Submitted(NamedTuple):
+    submission: Submission
+    receipts: list[Receipt]  # those that were queued now
+    running: list[Receipt]  # those that were under way already
+
+
+def destination_for(job: Job, resume: str = "", name: str = "", origin: str = "") -> Destination:
+    """The submission that `resume` or JOBMATRIX_DIR names, or else a new one."""
+    if resume:
+        return resumed_destination(Path(os.path.abspath(resume)), origin)  # noqa: PTH100
+    if folder := os.environ.get("JOBMATRIX_DIR"):
+        try:
+            return resumed_destination(Path(folder), origin)
+        except UsageError:
+            raise Refused(f"JOBMATRIX_DIR is not a directory's full path: {folder}") from None
+    return new_destination(job, name or new_submission_name(), origin)
+
+
+def last_backend(resume: str) -> str | None:
+    """The back end that a submission last used."""
+    folder = Path(resume).absolute()
+    receipts = resumed_destination(folder).submission.receipts() if resume else []
+    return receipts[-1].backend if receipts else None
+
+
+def submit_matrix(submitter: Submitter, *, quietly: bool = False) -> Submitted:
+    """Queue a prepared matrix, and print each job's id."""
+
+    def announce(receipt: Receipt) -> None:
+        (tell if quietly else say)(f"{receipt.job_id} {receipt.name}")
+
+    tell(f"Checkpoints and logs: {submitter.submission.directory}")
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        receipts = submitter.submit(announce)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return Submitted(submitter.submission, receipts, list(submitter.running.values()))
+
+
+def wait_for(submitted: Submitted, report_arguments: str = "") -> int:
+    """Follow the jobs. Only Ctrl-C or SIGTERM cancels them: they outlive a closed terminal."""
+    submission = submitted.submission
+    receipts = [*submitted.running, *submitted.receipts]
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        has_passed = follow(submission, [Followed(each, f"{each.name} | ") for each in receipts])
+    except KeyboardInterrupt:
+        patiently(lambda: cancel(submission, submitted.receipts))
+        tell(f"Cancelled the jobs. To go on, add --resume {shlex.quote(str(submission.directory))}")
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    logs = shlex.quote(str(submission.logs))
+    say(f"To compare the jobs: jobmatrix report {logs}{report_arguments}")
+    return 0 if has_passed else 1
+
+
+class PipelineJob(NamedTuple):
+    name: str
+    pipeline: str  # its id
+    file: str  # tells the generated files of one pipeline apart
+    log_copy: Path | None
+
+    @property
+    def origin(self) -> str:
+        return f"{self.pipeline}/{self.file}"
+
+    @property
+    def submission_name(self) -> str:
+        return f"pipeline-{self.pipeline}"
+
+
+def run_pipeline_job(
+    me: PipelineJob, backend: Backend, plans: str, options: Sequence[str], parent: int
+) -> int:
+    """Submit one job with this environment and follow it. However this process ends, so does it."""
+    plan = parse_plan(plans, os.environ)
+    script = f"#!/bin/bash\n{supervisor_call(plan_text(plan))}"
+    job = Job(me.name, plan, dict(os.environ), script=script, options=tuple(options))
+    destination = destination_for(job, name=me.submission_name, origin=me.origin)
+    submitter = Submitter(backend, destination, [job], accept=accepts_changes(os.environ))
+    submitter.prepare()
+    submission = submitter.submission
+    identity = (f"--name={me.name}", f"--pipeline={me.pipeline}", f"--file={me.file}")
+
+    def check_parent() -> None:
+        """A GitLab runner may signal only the outer shell."""
+        if parent and not Path(f"/proc/{parent}/cwd").exists():
+            raise Refused("the pipeline's shell has gone")
+
+    with unless_it_ends_well(
+        own_command("stop", *identity, f"--submission={submission.directory}")
+    ):
+        receipts = submitter.submit(lambda _: None)
+        if not receipts:
+            _copy_log(submitter.finished[0], me.log_copy)
+            return 0
+        if me.log_copy:
+            me.log_copy.write_bytes(b"")
+        followed = Followed(receipts[0], copy=me.log_copy, first_line=job.line())
+        followed.say("SUBMITTED")
+        return 0 if follow(submission, [followed], check_parent) else 1
+
+
+def stop_pipeline_job(me: PipelineJob, submission: Submission) -> None:
+    """Cancel what a pipeline's job has left running, and complete its copy of the log."""
+    own = [
+        each for each in submission.receipts() if (each.name, each.origin) == (me.name, me.origin)
+    ]
+    if own:
+        patiently(lambda: cancel(submission, own), tries=360)
+        _copy_log(own[-1], me.log_copy)
+
+
+def _copy_log(receipt: Receipt, copy: Path | None) -> None:
+    if copy and receipt.log:
+        with suppress(FileNotFoundError):
+            shutil.copyfile(receipt.log, copy)
+
+
+def supervise(plans: str) -> int:
+    """Run one attempt, inside the allocation that the back end has made."""
+    variables = dict(os.environ)
+    allocation = current_allocation(variables.get("JOBMATRIX_BACKEND", "slurm"))
+    name = variables.get("JOBMATRIX_JOB_NAME") or allocation.job_name
+    job = Job(name, parse_plan(plans, variables), variables)
+    if directory := variables.get("JOBMATRIX_RUN_DIR"):
+        submission = Submission(Path(variables["JOBMATRIX_DIR"]))
+    else:  # its script was handed to the scheduler directly
+        destination = destination_for(job, name=f"job-{allocation.job_id}")
+        submission = destination.submission
+        places = Finder(destination, [job], writes=True).places([job], is_whole=False)
+        if job.run not in places:
+            raise Refused(f"{name} does not write to {destination.only_run}")
+        directory = str(places[job.run].directory)
+        submission.logs.mkdir(parents=True, exist_ok=True)
+    return Supervisor(job, allocation, submission, Path(directory)).run()

@@ -1,0 +1,147 @@
+"""The run record: what a checkpoint directory holds, and every attempt that wrote to it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from .system import Refused, create_json, read_json, write_json
+
+VERSION = 1
+RECORD_NAME = ".jobmatrix-run.json"
+
+
+@dataclass
+class Change:
+    """A setting that differs from the one that the earlier steps were trained with."""
+
+    key: str
+    old: str | None
+    new: str | None
+    from_step: int = 0  # the new value holds for the steps after this one
+
+
+@dataclass
+class Phase:
+    name: str
+    trains: dict[str, str]
+    first_step: int
+    last_step: int  # 0 when unknown
+    began: bool = False
+    inherited_step: int = 0  # what earlier phases had saved when it began
+    saved_step: int = 0
+    finished: bool = False
+    from_logs: bool = False  # it ran before there were records, so `trains` has gaps
+    changes: list[Change] = field(default_factory=list)
+
+
+@dataclass
+class Attempt:
+    job: str
+    phase: str
+    backend: str
+    job_id: str
+    number: int
+    node_type: str
+    nodes: int
+    layout: dict[str, str]
+    started: int  # seconds since 1970
+    start_step: int
+    commit: str = ""
+    uncommitted: str = ""  # a digest of the changes to tracked files, if there are any
+    log: str = ""
+    ended: int = 0
+    end_step: int = 0
+    outcome: str = ""  # exit-N, time-limit, preempted, cancelled, lost...; empty while it runs
+
+
+@dataclass
+class RunRecord:
+    run_id: str
+    submission: str
+    size: str = ""  # the node type and count that it was first submitted on
+    point: str = ""  # its place in the spec's sweep
+    parent: str = ""  # the name of the directory that it starts as a copy of
+    adopted: bool = False  # its directory had checkpoints before it had a record
+    phases: list[Phase] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    version: int = VERSION
+
+    def phase(self, name: str) -> Phase | None:
+        return next((phase for phase in self.phases if phase.name == name), None)
+
+
+def new_run_id() -> str:
+    return os.urandom(8).hex()
+
+
+def beside(directory: Path) -> Path:
+    """Where a run's own files lie while its checkpoint directory has to stay empty.
+
+    Some trainers refuse to start in an output directory that holds anything but checkpoints.
+    """
+    directory = directory.resolve()
+    inside = directory / ".jobmatrix"
+    # The directory may be a mount of its own, or a user's only one in a project's folder.
+    is_locked_in = directory.parent.exists() and not os.access(directory.parent, os.W_OK)
+    if inside.is_dir() or is_locked_in or os.path.ismount(directory):
+        return inside
+    return directory.parent / ".jobmatrix" / "runs" / directory.name
+
+
+def has_content(directory: Path) -> bool:
+    """Whether anything but the runner has written there."""
+    try:
+        with os.scandir(directory) as entries:
+            return any(not entry.name.startswith(".jobmatrix") for entry in entries)
+    except FileNotFoundError:
+        return False
+
+
+def load_record(directory: Path) -> RunRecord | None:
+    inside = directory / RECORD_NAME
+    # The last look finds a record that moved inside between the first two.
+    for path in (inside, beside(directory) / RECORD_NAME, inside):
+        if (data := read_json(path)) is not None:
+            return _record(data, path)
+    return None
+
+
+def _record(data: object, path: Path) -> RunRecord:
+    version = data.get("version") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise Refused(f"{path} was written by a newer jobmatrix; upgrade, and render again")
+    try:
+        record = RunRecord(**data)  # type: ignore[arg-type]
+        record.attempts = [Attempt(**entry) for entry in record.attempts]  # type: ignore[arg-type]
+        record.phases = [Phase(**entry) for entry in record.phases]  # type: ignore[arg-type]
+        for phase in record.phases:
+            phase.changes = [Change(**entry) for entry in phase.changes]  # type: ignore[arg-type]
+    except TypeError as error:
+        raise Refused(f"{path} is damaged ({error}); restore it, or delete it") from None
+    return record
+
+
+def save_record(directory: Path, record: RunRecord) -> None:
+    """Write the record. It moves in with the checkpoints as soon as there are any."""
+    inside, outside = directory / RECORD_NAME, beside(directory) / RECORD_NAME
+    if inside.exists() or has_content(directory):
+        write_json(inside, asdict(record))
+        outside.unlink(missing_ok=True)
+    else:
+        write_json(outside, asdict(record))
+
+
+def create_record(directory: Path, record: RunRecord) -> bool:
+    """Write the first record of a directory. False if it has one, or just got one."""
+    home = directory if has_content(directory) else beside(directory)
+    return load_record(directory) is None and create_json(home / RECORD_NAME, asdict(record))
+
+
+def recorded_runs(submission: Path) -> dict[Path, RunRecord]:
+    """The runs whose directories lie in a submission's."""
+    names = {path.parent.name for path in submission.glob(f"*/{RECORD_NAME}")}
+    names |= {path.parent.name for path in submission.glob(f".jobmatrix/runs/*/{RECORD_NAME}")}
+    directories = [submission / name for name in sorted(names) if not name.endswith(".part")]
+    return {path: record for path in directories if (record := load_record(path))}

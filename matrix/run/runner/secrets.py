@@ -1,0 +1,30 @@
+"""Recognise credentials, so that no record, spec or message repeats one."""
+
+from __future__ import annotations
+
+import re
+
+HIDDEN = "(hidden)"
+
+# TOKENIZER and TRAIN_TOKENS are no credentials, nor are EOS_TOKEN and JSON_KEY.
+_CREDENTIAL = re.compile(
+    r"(^|_)(SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|WEBHOOK)(_|$)"
+    r"|(^|_)(API|ACCESS|PRIVATE|AUTH|SSH|WANDB|LICENSE|ACCOUNT)_KEY(_|$)"
+    r"|(?<!BOS)(?<!EOS)(?<!EOD)(?<!PAD)(?<!UNK)(?<!SEP)(?<!MASK)(?<!PER)(^|_)TOKEN$"
+)
+_NAMED_VALUE = re.compile(r"""(?<!\S)(--[\w.-]+\s+|[\w.-]+=)(?!-|"?\$)("[^"]*"|'[^']*'|\S+)""")
+_USER_IN_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+
+
+def is_credential(name: str) -> bool:
+    """Whether a variable or a flag is named like a password, a token or a key."""
+    return bool(_CREDENTIAL.search(re.sub(r"[.-]", "_", name.strip("-= \t\n")).upper()))
+
+
+def without_secrets(text: str) -> str:
+    """A command or a value, with the credentials that were typed into it hidden."""
+
+    def hide(found: re.Match[str]) -> str:
+        return found[1] + HIDDEN if is_credential(found[1]) else found[0]
+
+    return _USER_IN_URL.sub(HIDDEN, _NAMED_VALUE.sub(hide, text))

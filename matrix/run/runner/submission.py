@@ -1,0 +1,80 @@
+"""A submission's directory: its logs, its copy of the runner, and a receipt for each job."""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .system import own_files, read_json, write_json
+
+
+@dataclass
+class Receipt:
+    """One job, as it was handed to a back end."""
+
+    name: str
+    backend: str
+    run: str
+    phase: str
+    directory: str  # its run's checkpoints
+    last_step: int = 0
+    needs: str = ""
+    reads_only: bool = False
+    origin: str = ""  # the pipeline and the file that submitted it
+    label: str = ""  # its name in the back end, by which it is found until it has an id
+    job_id: str = ""
+    cluster: str = ""
+    log: str = ""
+    was_finished: bool = False  # so nothing was queued
+    key: str = ""  # orders the receipts, and names this one's file
+
+
+@dataclass(frozen=True)
+class Submission:
+    directory: Path
+
+    @property
+    def logs(self) -> Path:
+        return self.directory / "logs"
+
+    @property
+    def own(self) -> Path:
+        """The folder for the runner's own files."""
+        return self.directory / ".jobmatrix"
+
+    def keep_runner(self) -> Path:
+        """Copy the runner here, so that an upgrade never changes a run under way."""
+        files = own_files()
+        folder = self.own / f"runner-{zlib.crc32(repr(files).encode()):08x}"
+        if not folder.is_dir():
+            draft = folder.with_name(f"{folder.name}.{os.urandom(4).hex()}.tmp")
+            for name, text in files.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_text(text, encoding="utf-8")
+            with suppress(OSError):  # another job of the pipeline was quicker
+                draft.rename(folder)
+        return folder
+
+    def save(self, receipt: Receipt) -> None:
+        receipt.key = receipt.key or f"{time.time_ns()}-{os.urandom(3).hex()}"
+        write_json(self.own / "jobs" / f"{receipt.key}.json", asdict(receipt))
+
+    def receipts(self) -> list[Receipt]:
+        """All that were ever submitted here, oldest first."""
+        return [Receipt(**read_json(path)) for path in sorted(self.own.glob("jobs/*.json"))]
+
+    def note_verdict(self, job_id: str, state: str, reason: str = "") -> None:
+        """Keep how a job ended, for the day when its scheduler has forgotten it."""
+        write_json(self.own / "verdicts" / f"{job_id}.json", {"state": state, "reason": reason})
+
+    def verdict(self, job_id: str) -> tuple[str, str] | None:
+        data = read_json(self.own / "verdicts" / f"{job_id}.json")
+        return (data["state"], data["reason"]) if data else None
+
+
+def new_submission_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}{os.urandom(1).hex()}"
