@@ -54,7 +54,7 @@ fuzz: $(VENV)/.has-fuzz
 ## Render every workload into out/.
 out: $(VENV)/.has-package
 	for spec in matrix/catalog/data/workloads/*.yaml; do \
-	  name=$$(basename $$spec .yaml); $(BIN)/jobmatrix render $$name -o out/$$name.yml || exit; \
+	  name=$$(basename $$spec .yaml); $(BIN)/jobmatrix render $$name >out/$$name.yml || exit; \
 	done
 
 $(BIN)/python:

@@ -35,6 +35,15 @@ def solve(
     return solution
 
 
+def launchable(solution: Solution) -> Solution:
+    """The solution with the problems of launching it. Raises NoSolution if any is an error."""
+    if not has_errors(solution.problems):
+        solution = replace(solution, problems=(*solution.problems, *check_launch(solution)))
+    if has_errors(solution.problems):
+        raise NoSolution(*solution.problems)
+    return solution
+
+
 def check_script(solution: Solution) -> list[Problem]:
     """What the spec's launch.script, if it is there, does against the solved jobs."""
     spec = solution.spec

@@ -25,6 +25,7 @@ from matrix.plan.solver.pins import new_pins, pinned_spec
 from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
 from matrix.plan.solver.space import SearchSpace
 from matrix.plan.solver.sweep import expand
+from matrix.run.launch.command import first_command
 from matrix.run.targets import gitlab
 from matrix.text.numbers import HOUR, as_words, parse_minutes
 from matrix.text.problem import Problem, has_errors
@@ -148,7 +149,9 @@ def _check_pipeline(solution: Solution) -> Iterable[Problem]:
 
 
 def _as_json(solution: Solution) -> dict[str, Any]:
-    jobs: list[dict[str, Any]] = [job.to_json() for job in solution]
+    jobs: list[dict[str, Any]] = [
+        {**job.to_json(), "command": first_command(solution, job)} for job in solution
+    ]
     efficiencies, total = scaling_efficiencies(solution.jobs), spend(solution.jobs)
     for job in jobs:
         if job["speed"]:

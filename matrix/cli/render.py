@@ -1,34 +1,27 @@
-"""Write a target's files without losing a hand-written one, or check that they are current."""
+"""`jobmatrix render`: write a spec's pipeline or scripts, or check that they are current."""
 
 import os
-from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from matrix.check.launch.solution import check_launch
+from matrix.api import launchable
 from matrix.cli import selection as flags
-from matrix.cli.files import write_file
+from matrix.cli.generated_files import check_files, write_files
 from matrix.cli.options import usage_error
 from matrix.cli.output import emit, report, say
-from matrix.run.targets import TARGETS, Target
+from matrix.run.targets import TARGETS
 from matrix.run.targets.generated import (
     Options,
-    describe_changes,
     existing_text,
-    is_generated,
     render_arguments,
 )
 from matrix.run.targets.gitlab import STYLES
 from matrix.run.targets.shell import shell_word
 from matrix.text.problem import (
-    JobmatrixError,
     Location,
-    NoSolution,
-    Problem,
-    has_errors,
     input_error,
 )
 from matrix.text.source import repository_root
@@ -72,7 +65,7 @@ def render(
     skip_infeasible: flags.SkipInfeasible = False,
     candidates: flags.Candidates = None,
 ) -> None:
-    """Solve a spec and write its pipeline.
+    """Solve a spec and write its pipeline, or write a generated file again.
 
     Example: jobmatrix render llama3-8b --nodes 16,64 -o llama.gitlab-ci.yml
     """
@@ -85,19 +78,18 @@ def render(
     how += ["--templates", templates] if templates else []
     if output == Path("-"):
         output = None
-    if check and not output:
-        _check_by_header(context, Path(spec), has_flags=bool(how) or any(chosen[1:]))
+    if not output and (check or _header_arguments(Path(spec))):
+        _render_by_header(context, Path(spec), check, has_flags=bool(how) or any(chosen[1:]))
         return
+    if templates and not target.takes_templates:
+        hint = "change its jobs with launch.setup, launch.script or slurm.options"
+        raise usage_error(f"--format {format.value} has no templates", hint)
     if target.main_file and not output:
         raise usage_error(f"--format {format.value} writes several files", "add -o DIR")
 
-    loaded, evidence = chosen.load()
-    solution = chosen.solve(loaded, evidence, target.check)
-    problems = list(solution.problems)
-    if not has_errors(problems):
-        problems += check_launch(solution)
-    if has_errors(problems):
-        raise NoSolution(*problems)
+    loaded, evidence = chosen.load(target.backend)
+    solution = launchable(chosen.solve(loaded, evidence, target.check))
+    problems = solution.problems
     report(problem for problem in problems if problem.severity != "note")
 
     source, selection = _shell_word(loaded.path or loaded.name), chosen.flags(loaded)
@@ -105,15 +97,21 @@ def render(
     # With a selection, `report` would look for other jobs than these.
     report_arguments = "" if selection else f" --spec {source}"
     part = chosen.part(loaded)
-    options = Options(command, output or Path(), style.value, templates, part, report_arguments)
+    # A device or a pipe is as standard output, whose jobs use the installed jobmatrix.
+    with_runner = output is not None and (
+        output.is_file() or output.is_dir() or not output.exists()
+    )
+    options = Options(
+        command, output or Path(), style.value, templates, part, with_runner, report_arguments
+    )
     files, jobs = target.files(solution, options), count(len(solution), "job")
     if not output:
         emit("".join(files.values()))
     elif check:
-        _check(target, output, files, command)
+        check_files(target, output, files, f"{command} -o {_shell_word(output)}")
         say(f"{output} is current ({jobs})")
     else:
-        changed = _write(target, output, files, force=force)
+        changed = write_files(target, output, files, with_runner=with_runner, force=force)
         say(f"{'wrote' if changed else 'unchanged:'} {output} ({jobs})")
     # Last, where a terminal still shows them after a long pipeline.
     report(problem for problem in problems if problem.severity == "note")
@@ -130,11 +128,16 @@ def _shell_word(word: str | Path) -> str:
     return shell_word(f"./{text}" if text.startswith("-") else text)
 
 
-def _check_by_header(context: typer.Context, path: Path, *, has_flags: bool) -> None:
-    """The header's words become `render`'s own arguments. No shell ever sees them."""
+def _header_arguments(path: Path) -> list[str] | None:
+    """What the header of a generated file or directory passes to `render`."""
     main_files = [target.main_file for target in TARGETS.values() if target.main_file]
     texts = (existing_text(file) for file in (path, *(path / name for name in main_files)))
-    arguments = render_arguments(next(filter(None, texts), ""))
+    return render_arguments(next(filter(None, texts), ""))
+
+
+def _render_by_header(context: typer.Context, path: Path, check: bool, *, has_flags: bool) -> None:
+    """The header's words become `render`'s own arguments. No shell ever sees them."""
+    arguments = _header_arguments(path)
     if not arguments:
         state = "has no header from jobmatrix" if os.path.lexists(path) else "is not there"
         message = f"--check needs a generated file, and {path} {state}"
@@ -144,15 +147,16 @@ def _check_by_header(context: typer.Context, path: Path, *, has_flags: bool) -> 
     # Paths in a header start at the repository's root, or else where it was written.
     folder, before = Path(os.path.normpath(path.absolute())).parent, Path.cwd()
     bases = [repository_root(folder) or before, before, folder]
-    base = next((base for base in bases if os.path.isfile(base / arguments[0])), bases[0])  # noqa: PTH113
+    spec = arguments[0]
+    base = next((base for base in bases if os.path.isfile(base / spec)), bases[0])  # noqa: PTH113
     output = os.path.relpath(path, base)
     try:
-        # --check comes first, where no word of the header can take it for its value.
-        words = ["--check", *arguments, f"--output={output}"]
-        inner = context.command.make_context("render", words, help_option_names=[])
+        inner = context.command.make_context("render", arguments, help_option_names=[])
     except Exception as error:  # typer does not export the class of usage errors
         message = f"the header's command is damaged: {error}"
         raise input_error(message, Location(str(path)), hint="render the file again") from None
+    # No word of a header can choose where to write, or whether to.
+    inner.params.update(output=Path(output), check=check, force=False)
     if TARGETS[Format(inner.params["format"]).value].main_file and not path.is_dir():
         inner.params["output"] = Path(output).parent  # one script stands for its directory
     os.chdir(base)
@@ -160,43 +164,3 @@ def _check_by_header(context: typer.Context, path: Path, *, has_flags: bool) -> 
         context.command.invoke(inner)
     finally:
         os.chdir(before)
-
-
-def _write(target: Target, output: Path, files: Mapping[Path, str], *, force: bool) -> bool:
-    """Returns whether anything changed. One hand-written file in the way stops it all."""
-    leftovers = [path for path in target.own_files(output) if path not in files]
-    if not force:
-        old = {path: existing_text(path) for path in files}
-        for path, text in old.items():
-            if text and text.strip() and not is_generated(text):
-                message = "jobmatrix did not generate this file, so it is left as it is"
-                other = "directory" if target.main_file else "name and `include` it"
-                hint = f"choose another {other}, or pass --force to overwrite it"
-                raise input_error(message, Location(str(path)), hint=hint, rule="overwrite")
-        # git may have converted the line ends: YAML can keep them, and a script cannot.
-        files = {p: text for p, text in files.items() if target.main_file or old[p] != text}
-    written = [
-        write_file(path, text.encode(), executable=path.name == target.main_file)
-        for path, text in files.items()
-    ]
-    for path in leftovers:
-        try:
-            path.unlink()
-        except OSError as error:
-            message = f"cannot remove the stale script: {error.strerror}"
-            raise input_error(message, Location(str(path)), rule="output") from None
-        say(f"removed {path}")
-    return any(written) or bool(leftovers)
-
-
-def _check(target: Target, output: Path, files: Mapping[Path, str], command: str) -> None:
-    texts = {path: existing_text(path) for path in (*target.own_files(output), *files)}
-    old = {path: text for path, text in texts.items() if text is not None}
-    state = "stale" if os.path.lexists(output) else "missing"
-    changes = describe_changes(old, files) if state == "stale" else []
-    for line in changes:
-        say(line)
-    if changes or state == "missing":
-        message = f"the {'directory' if target.main_file else 'file'} is {state}"
-        hint = f"run {command} -o {_shell_word(output)}"
-        raise JobmatrixError(Problem("stale", "error", message, Location(str(output)), hint=hint))

@@ -103,7 +103,10 @@ def committed(jobmatrix, tmp_path):
     path = tmp_path / "ci.yml"
     before = path.read_bytes()
     yield path
-    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+    assert (path.read_bytes(), sorted(tmp_path.iterdir())) == (
+        before,
+        [tmp_path / ".jobmatrix", path],
+    )
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_old_file(committed):

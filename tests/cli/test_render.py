@@ -1,9 +1,11 @@
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
+from matrix.run.targets.generated import RUNNER_LINE
 from tests.specs import ci_jobs, spec_text
 
 
@@ -72,7 +74,7 @@ def test_a_file_is_written_only_on_change(jobmatrix, tmp_path):
     path = tmp_path / "ci.yml"
     jobmatrix("render", "bert", "-o", path)
     first = path.stat().st_ino
-    assert path.read_text() == jobmatrix("render", "bert").out
+    assert path.read_text().replace(RUNNER_LINE, "") == jobmatrix("render", "bert").out
     assert "unchanged" in jobmatrix("render", "bert", "-o", path).err
     assert path.stat().st_ino == first
 
@@ -150,7 +152,7 @@ def test_a_dash_is_standard_output(jobmatrix, tmp_path, command):
 )
 def test_check_needs_only_the_file(jobmatrix, write, tmp_path, monkeypatch, flags, checked):
     (tmp_path / ".git").mkdir()
-    write("own/train.bash.j2", "true\n")
+    write("own/pipeline.yml.j2", '{% extends "builtin/pipeline.yml.j2" %}')
     spec = write("it's here/a.yaml", spec_text({"steps": 5}))
     assert jobmatrix("render", spec, "--nodes", "2,4", *flags).status == 0
     monkeypatch.chdir(tmp_path / "ci")
@@ -183,3 +185,40 @@ def test_a_header_can_neither_run_nor_write_anything(jobmatrix, tmp_path, words,
 def test_check_by_the_header_takes_no_other_flags(jobmatrix):
     jobmatrix("render", "bert", "-o", "ci.yml")
     assert "gives the flags" in jobmatrix("render", "--check", "ci.yml", "--nodes", "4").err
+
+
+def test_a_generated_file_is_written_again_by_its_header(jobmatrix, write, tmp_path):
+    spec = write("a.yaml", spec_text({"steps": 5}))
+    for output, flags in (("ci.yml", []), ("jobs", ["--format=slurm"])):
+        spec.write_text(spec_text({"steps": 5}))
+        jobmatrix("render", spec, "--nodes", "2", "-o", output, *flags)
+        spec.write_text(spec_text({"steps": 6}))
+        assert jobmatrix("render", "--check", output).status == 1
+        assert f"wrote {output} (1 job)" in jobmatrix("render", output).err
+        assert jobmatrix("render", "--check", output).status == 0
+    assert 'NNODES: "2"' in (tmp_path / "ci.yml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda folder: (folder / "job.py").write_text(""), "changed: .jobmatrix/job.py"),
+        (lambda folder: (folder / "job.py").unlink(), "missing: .jobmatrix/job.py"),
+        (lambda folder: shutil.copy(folder / "job.py", folder / "old.py"), "no longer generated"),
+        (shutil.rmtree, "missing: .jobmatrix, the runner"),
+    ],
+)
+def test_check_covers_the_runner_at_the_repositorys_root(jobmatrix, tmp_path, spoil, said):
+    (tmp_path / ".git").mkdir()
+    jobmatrix("render", "bert", "--nodes", "1", "-o", "ci/bert.yml")
+    spoil(tmp_path / ".jobmatrix")
+    result = jobmatrix("render", "--check", "ci/bert.yml")
+    assert (result.status, said in result.err) == (1, True)
+    jobmatrix("render", "ci/bert.yml")
+    assert jobmatrix("render", "--check", "ci/bert.yml").status == 0
+
+
+def test_a_file_from_standard_output_needs_no_runner(jobmatrix, write, tmp_path):
+    write("ci.yml", jobmatrix("render", "bert", "--nodes", "1").out)
+    assert jobmatrix("render", "--check", "ci.yml").status == 0
+    assert not (tmp_path / ".jobmatrix").exists()

@@ -1,5 +1,6 @@
 """`render --format slurm`, and what submit.sh does without Slurm."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -29,12 +30,12 @@ def jobs(tmp_path):
 
 
 def contents(directory):
-    return {path.name: path.read_bytes() for path in directory.iterdir()}
+    return {path.name: path.read_bytes() for path in directory.iterdir() if path.is_file()}
 
 
 def submit(jobs, *arguments):
     command = ["jobs/submit.sh", "--dry-run", *arguments]
-    home = {"HOME": str(jobs.parent), "PATH": "/usr/bin:/bin"}
+    home = {"HOME": str(jobs.parent), "PATH": os.environ["PATH"]}
     return subprocess.run(command, env=home, capture_output=True, text=True, timeout=60)
 
 
@@ -80,18 +81,17 @@ def test_it_needs_a_directory(render, jobmatrix, write):
     assert "Not a directory" in render().err
 
 
-def test_templates_apply(render, jobs, write):
-    block = "{% block directives %}{{ super() }}#SBATCH --qos=high\n{% endblock %}"
-    write("own/job.sbatch.j2", '{% extends "builtin/job.sbatch.j2" %}' + block)
-    assert render("--templates", "own").status == 0
-    assert "#SBATCH --qos=high\n" in (jobs / f"{FIRST}.sbatch").read_text()
+def test_scripts_take_no_templates(render, write):
+    write("own/pipeline.yml.j2", "")
+    result = render("--templates", "own")
+    assert (result.status, "--format slurm has no templates" in result.err) == (2, True)
 
 
 def test_a_dry_run_shows_the_chain_and_creates_nothing(render, jobs):
     render(nodes="1,4")
     first, second = submit(jobs, FIRST).stdout.splitlines()
-    assert first.endswith(f".log jobs/{FIRST}.sbatch")
-    assert second.endswith(f"afterok:<{FIRST}> --kill-on-invalid-dep=yes jobs/{SECOND}.sbatch")
+    assert first.endswith(f".log --open-mode=append jobs/{FIRST}.sbatch")
+    assert second.endswith(f"afterok:<{FIRST}>' --kill-on-invalid-dep=yes jobs/{SECOND}.sbatch")
     assert len(submit(jobs).stdout.splitlines()) == 4
     assert {path.name for path in jobs.parent.iterdir()} == {"jobs", "run.sub"}
 
@@ -102,7 +102,7 @@ def test_a_dry_run_shows_the_chain_and_creates_nothing(render, jobs):
         ([SECOND], "add --resume DIR"),
         (["bert--DGX9"], "no job is called bert--DGX9"),
         (["--resume", "nowhere"], "nowhere"),
-        (["--dryrun"], "unknown option"),
+        (["--dryrun"], "unrecognized arguments: --dryrun"),
     ],
 )
 def test_submit_refuses_a_mistake(render, jobs, arguments, message):

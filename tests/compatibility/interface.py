@@ -3,7 +3,6 @@
 import json
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 
 import typer
 
@@ -67,9 +66,3 @@ def solved(plan_output):
         }
         for job in json.loads(plan_output)["jobs"]
     ]
-
-
-def write_override(directory, template, text):
-    path = Path(directory, template)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")

@@ -2,18 +2,15 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 import matrix
-from tests.compatibility import interface
 
 FILES = Path(__file__).parent / "07fe725"
 OLD = json.loads((FILES / "interface.json").read_text(encoding="utf-8"))
-TEMPLATES = sorted(str(p.relative_to(FILES / "templates")) for p in FILES.glob("templates/**/*.*"))
 
 
 @pytest.fixture(autouse=True)
@@ -39,55 +36,43 @@ def test_rendered_scripts_are_replaced_without_force(jobmatrix):
     command = ("render", "weak.yaml", "--nodes", "1", "--format", "slurm", "-o", "slurm")
     assert jobmatrix(*command).status == 0
     assert sorted(p.name for p in Path("slurm").iterdir()) == [
+        ".jobmatrix",
         "submit.sh",
         "weak--lab_zero2.sbatch",
     ]
 
 
-def render_with(jobmatrix, templates, spec="pinned"):
-    """The text of both formats, once each has been checked as YAML or as bash."""
-    command = ("render", f"{spec}.yaml", "--templates", templates)
-    for more in (("-o", f"{spec}.yml"), ("--format", "slurm", "-o", spec)):
-        result = jobmatrix(*command, *more)
-        assert result.status == 0, result.err
-    report = matrix.validate(f"{spec}.yml")
-    assert [(job.name, job.global_batch) for job in report.jobs] == [
-        (job["name"], job["global_batch"]) for job in OLD["plans"][spec]
+def render_with(jobmatrix, templates):
+    """The pipeline's text, once its jobs have been read back."""
+    result = jobmatrix("render", "pinned.yaml", "--templates", templates, "-o", "pinned.yml")
+    assert result.status == 0, result.err
+    assert [(job.name, job.global_batch) for job in matrix.validate("pinned.yml").jobs] == [
+        (job["name"], job["global_batch"]) for job in OLD["plans"]["pinned"]
     ]
-    scripts = "".join(path.read_text() for path in sorted(Path(spec).iterdir()))
-    subprocess.run(["bash", "-n"], input=scripts, text=True, check=True)
-    return Path(f"{spec}.yml").read_text() + scripts
+    return Path("pinned.yml").read_text()
 
 
-@pytest.mark.parametrize("template", TEMPLATES)
-def test_an_edited_copy_of_a_template_is_used(jobmatrix, template):
-    text = Path("templates", template).read_text()
-    interface.write_override("mine", template, f"# my own copy\n{text}")
-    spec = "phases" if template == "bash/branch.bash" else "pinned"
-    assert "# my own copy\n" in render_with(jobmatrix, "mine", spec)
+def test_a_copy_of_the_old_pipeline_template_is_refused(jobmatrix):
+    result = jobmatrix("render", "pinned.yaml", "--templates", "templates")
+    assert (result.status, result.out) == (2, "")
+    assert "pipeline.yml.j2:" in result.err
 
 
-@pytest.mark.parametrize("spec", ["phases", "pinned"])
-def test_a_copy_of_all_templates_renders(jobmatrix, spec):
-    assert "sbatch" in render_with(jobmatrix, "templates", spec)
-
-
-@pytest.mark.parametrize("template", [name for name, blocks in OLD["blocks"].items() if blocks])
-def test_every_block_can_be_extended(jobmatrix, template):
-    blocks = OLD["blocks"][template]
-    text = f'{{% extends "builtin/{template}" %}}\n' + "".join(
+def test_every_block_can_be_extended(jobmatrix, write):
+    blocks = ("top", "shared", "node_type", "job", "script", "after_script", "artifacts")
+    text = '{% extends "builtin/pipeline.yml.j2" %}\n' + "".join(
         f"{{% block {name} %}}\n{{{{ super() }}}}# end of {name}\n{{% endblock %}}\n"
         for name in blocks
     )
-    interface.write_override("mine", template, text)
+    write("mine/pipeline.yml.j2", text)
     output = render_with(jobmatrix, "mine")
     assert [name for name in blocks if f"# end of {name}\n" not in output] == []
 
 
-def test_blocks_add_keys_where_they_did(jobmatrix):
+def test_blocks_add_keys_where_they_did(jobmatrix, write):
     text = """{% extends "builtin/pipeline.yml.j2" %}
 {% block top %}
-workflow: {name: {{ name | yaml }}}
+workflow: {name: pinned}
 {% endblock %}
 {% block shared %}
 {{ super() }}  retry: 2
@@ -100,7 +85,7 @@ workflow: {name: {{ name | yaml }}}
   environment: {{ (job.phase ~ "-" ~ job.nodes) | variable }}
 {% endblock %}
 """
-    interface.write_override("mine", "pipeline.yml.j2", text)
+    write("mine/pipeline.yml.j2", text)
     render_with(jobmatrix, "mine")
     pipeline = yaml.safe_load(Path("pinned.yml").read_text())
     job = pipeline[OLD["plans"]["pinned"][0]["name"]]
@@ -110,16 +95,3 @@ workflow: {name: {{ name | yaml }}}
         "DGXA100-40GB",
         "main-1",
     )
-
-
-@pytest.mark.parametrize("template", OLD["contexts"])
-def test_a_template_gets_all_of_its_context(jobmatrix, template):
-    probes = "".join(
-        f"{{% if {path} is undefined %}}# LOST {path}\n{{% endif %}}\n"
-        for path in OLD["contexts"][template]
-    )
-    text = f'{probes}# probed\n{{% include "builtin/{template}" %}}'
-    interface.write_override("mine", template, text)
-    lines = render_with(jobmatrix, "mine").splitlines()
-    assert "# probed" in lines
-    assert [line for line in lines if "# LOST" in line] == []

@@ -1,6 +1,5 @@
 """Generated scripts under shellcheck, and their flags under the trainer's own parser."""
 
-import re
 import subprocess
 
 import pytest
@@ -11,7 +10,6 @@ from matrix.catalog.lookup import workload_names
 from matrix.catalog.trainers import all_trainers, find_trainer
 from matrix.run.targets import slurm
 from matrix.run.targets.generated import Options
-from matrix.text.resources import TEMPLATES
 from tests.conftest import ROOT
 from tests.run.targets.scripts import flags
 from tests.specs import solved
@@ -49,10 +47,7 @@ def scripts(solution):
     yield from slurm.files(solution, Options("jobmatrix render")).values()
     *_, shared = yaml.safe_load(render(solution)).values()
     for keyword in ("script", "after_script"):
-        text = "#!/bin/bash\n" + "\n".join(shared[keyword])
-        yield text
-        inner = re.findall(r"<<'END_OF_SLURM_SCRIPT'\n(.*)END_OF_SLURM_SCRIPT", text, re.DOTALL)
-        yield from ("#!/bin/bash\n" + part.removeprefix("#!/bin/bash\n") for part in inner)
+        yield "#!/bin/bash\n" + "\n".join(shared[keyword])
 
 
 def shellcheck(require, *arguments):
@@ -65,11 +60,6 @@ def test_shellcheck_passes_on_every_generated_script(require, write):
     texts = dict.fromkeys(text for solution in solutions() for text in scripts(solution))
     assert len(texts) > 100
     shellcheck(require, *(write(f"{number}.sh", text) for number, text in enumerate(texts)))
-
-
-def test_shellcheck_passes_on_the_fragments(require):
-    # Each uses variables that another part of its script sets or reads.
-    shellcheck(require, "--exclude=SC2154,SC2034", *(TEMPLATES / "bash").iterdir())
 
 
 @pytest.mark.parametrize("key", ["precision", "optimizer", "recompute", "sharding"])

@@ -14,8 +14,8 @@ from matrix.check.launch.shared import check_invocation
 from matrix.check.launch.solved_flags import FlagCheck
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
+from matrix.run.launch.deepspeed import check_config
 from matrix.run.targets import own_shell
-from matrix.run.targets.deepspeed import check_config
 from matrix.run.targets.shell import representatives
 from matrix.text.problem import InputError, Location, Problem
 

@@ -21,6 +21,7 @@ class Solution:
     problems: tuple[Problem, ...]
     requests: Mapping[str, Request] = field(repr=False)  # by the job's name
     searches: Mapping[str, Search] = field(default_factory=dict, repr=False)  # the same
+    are_trials: bool = False  # short jobs that stand alone, in place of the spec's
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self.jobs)

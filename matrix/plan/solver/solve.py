@@ -400,7 +400,7 @@ def _trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
             jobs.append(complete_trial(spec, trial, job))
     problems = [problem for problem in solution.problems if problem.rule not in _NOT_FOR_TRIALS]
     problems += [*group_problems(found), *_check_trials_end(spec)]
-    return Solution(spec, tuple(jobs), tuple(problems), requests, searches)
+    return Solution(spec, tuple(jobs), tuple(problems), requests, searches, are_trials=True)
 
 
 def _too_few(space: SearchSpace, found: int) -> Problem:

@@ -1,5 +1,6 @@
 """What a solved matrix is written as. To add a target, write its module and list it here."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -8,18 +9,30 @@ from matrix.plan.solver.solution import Solution
 from matrix.run.targets import gitlab, slurm
 from matrix.run.targets.generated import Options
 from matrix.text.problem import Problem
+from matrix.text.source import repository_root
 
 
 class Target(NamedTuple):
     check: Callable[[Solution], Iterable[Problem]]
     files: Callable[[Solution, Options], dict[Path, str]]
+    runner_parent: Callable[[Path], Path]  # given the output, where the runner's folder goes
+    backend: str | None = None  # the one that its jobs run on; None leaves it to the spec
+    takes_templates: bool = False
     # For a target that fills a directory: the file in it whose header speaks for all,
     # and its own files there, which may be removed when their job is gone.
     main_file: str | None = None
     own_files: Callable[[Path], Iterable[Path]] = lambda output: ()
 
 
+def _checkout(output: Path) -> Path:
+    """The directory in which a pipeline's jobs start."""
+    root = repository_root(output.absolute().parent)
+    return Path(os.path.relpath(root)) if root else output.parent
+
+
 TARGETS = {
-    "gitlab": Target(gitlab.check, gitlab.files),
-    "slurm": Target(slurm.check, slurm.files, slurm.SUBMIT, slurm.job_scripts),
+    "gitlab": Target(gitlab.check, gitlab.files, _checkout, takes_templates=True),
+    "slurm": Target(
+        slurm.check, slurm.files, Path, "slurm", main_file=slurm.SUBMIT, own_files=slurm.job_scripts
+    ),
 }

@@ -1,4 +1,4 @@
-"""A solved matrix as one self-contained GitLab CI file, and what GitLab asks of it."""
+"""A solved matrix as one GitLab CI file, and what GitLab asks of it."""
 
 import re
 import zlib
@@ -15,15 +15,11 @@ from matrix.plan.solver.solve import group_problems
 from matrix.plan.solver.variables import node_variables
 from matrix.plan.spec.cluster import LONGEST_TIMEOUT_MIN
 from matrix.plan.spec.types import GitLab, NodeGroup, Spec
-from matrix.run.targets.generated import Options, header
-from matrix.run.targets.own_shell import read_script
-from matrix.run.targets.script import (
-    check_restarts_kept,
-    script_context,
-    shared_options,
-    solved_options,
-)
-from matrix.run.targets.shell import filled, shell_word, variable_of
+from matrix.run.launch.plans import JobLaunch, submissions_root
+from matrix.run.runner.plan_text import PLAN_VARIABLE, shared_plan_text
+from matrix.run.targets.backends import HANDOVERS, Launched
+from matrix.run.targets.generated import RUNNER_LINE, Options, header
+from matrix.run.targets.shell import filled, shell_expanding
 from matrix.text.numbers import as_words
 from matrix.text.problem import InputError, Location, Problem, input_error
 from matrix.text.source import Source
@@ -50,23 +46,13 @@ def files(solution: Solution, options: Options) -> dict[Path, str]:
     if options.style not in STYLES:
         hint = choose_from(options.style, STYLES)
         raise input_error(f"unknown style {quoted(options.style)}", hint=hint)
-    context = _context(solution, options)
-    template = load_template("pipeline.yml.j2", options.templates)
-    top = header(solution.spec, solution.jobs, options.command, solution.gpu_hours)
-    text = top + template({**context, "script_first": False})
+    template = load_template(options.templates)
+    text = header(solution.spec, solution.jobs, options.command, solution.gpu_hours)
+    text += RUNNER_LINE if options.with_runner else ""
+    text += template(_context(solution, options))
     if options.templates:
-        if _needs_script_first(text, len(solution) if options.style == "extends" else 0):
-            text = top + template({**context, "script_first": True})
         _check_yaml(text, options.templates)
-        check_restarts_kept(solution.jobs, [text], options.templates)
     return {options.output: text}
-
-
-def _needs_script_first(text: str, extending_jobs: int) -> bool:
-    """A user's `extends` would displace the one to the script; their alias may point into it."""
-    above, _, shared = text.partition("\n# What every job runs.")
-    own_extends = len(re.findall(r"\bextends[\"']?:", above)) > 1 + extending_jobs
-    return own_extends or bool(re.search(r": &\w", shared))
 
 
 def _check_yaml(text: str, templates: Path) -> None:
@@ -83,7 +69,7 @@ def _check_yaml(text: str, templates: Path) -> None:
 def _context(solution: Solution, options: Options) -> dict[str, object]:
     spec, jobs, style = solution.spec, solution.jobs, options.style
     anchors = {_anchor(f"{spec.name}_on_cluster".upper(), set())}
-    # The script holds only these jobs' flags. Of several included files that give it one name,
+    # The script holds only these jobs' plans. Of several included files that give it one name,
     # `extends` would take the last for all.
     suffix = "".join(f"_{slug(word)}" for word in options.part if style == "extends")
     digest = zlib.crc32(" ".join([options.command, *(job.name for job in jobs)]).encode())
@@ -96,29 +82,36 @@ def _context(solution: Solution, options: Options) -> dict[str, object]:
     nodes = {g.name: _node(spec, g, anchors) for g in spec.node_types if g.name in used}
     stage = spec.gitlab.stage
     own_stage = stage and stage not in _DEFAULT_STAGES
+    matrix = Launched.of(solution)
+    plans, labels = shared_plan_text([job.plan for job in matrix.jobs], _selectors(matrix.jobs))
+    backend_options = HANDOVERS[spec.backend].pipeline_options(matrix)
     return {
-        **script_context(spec, jobs),
-        "job_name": "$CI_JOB_NAME",
-        "submission": "pipeline-$CI_PIPELINE_ID",
-        "sbatch_options": _sbatch_options(spec, jobs),
         "style": style,
         "stages": ["build", "test", stage, "deploy"] if own_stage else [],
         "gitlab": {**asdict(spec.gitlab), "rules": [_STRICT | dict(r) for r in spec.gitlab.rules]},
-        "setting_names": {setting.holds: setting.variable for setting in spec.trainer.settings},
         "shared": shared,
+        # A user's `extends` would displace ours, and their alias may point into the script.
+        "script_first": options.templates is not None,
         "report": _report(spec, options) if spec.gitlab.report else None,
         "node_types": list(nodes.values()),
-        "jobs": [_job(spec, job, nodes[job.node_type]) for job in jobs],
+        "jobs": [
+            _job(spec, job, nodes[job.solved.node_type], label)
+            for job, label in zip(matrix.jobs, labels, strict=True)
+        ],
+        "runner": {
+            "file": f"{digest:08x}",
+            "root": shell_expanding(submissions_root(spec), required=True),
+            "backend": list(filled([f"--on={spec.backend}", "--", *backend_options])),
+            "plans": plans,
+        },
     }
 
 
-def _sbatch_options(spec: Spec, jobs: Sequence[Job]) -> str:
-    """The elements of a shell array, for all the jobs: their variables hold the sizes."""
-    nodes = variable_of(jobs[0], "nodes")
-    sizes = {"nodes": f'"${nodes}"', "gpus": f'"$(({nodes} * GPUS_PER_NODE))"'}
-    sizes |= {"gpus_per_node": '"$GPUS_PER_NODE"', "save_s": '"$JOBMATRIX_SAVE_S"'}
-    solved = (o.format(**sizes) for o in solved_options(spec, jobs, read_script(spec, jobs)))
-    return "\n  ".join(filled([*map(shell_word, shared_options(spec)), *solved]))
+def _selectors(jobs: Sequence[JobLaunch]) -> dict[str, list[str]]:
+    """The variables that may name a section of the plans, with each job's value."""
+    names = (jobs[0].plan.settings.get("phase", ""), "NODE_TYPE")
+    given = (name for name in names if all(name in job.variables for job in jobs))
+    return {name: [job.variables[name] for job in jobs] for name in given}
 
 
 def _report(spec: Spec, options: Options) -> dict[str, object]:
@@ -155,23 +148,25 @@ def _node(spec: Spec, group: NodeGroup, anchors: set[str]) -> dict[str, object]:
     }
 
 
-def _job(spec: Spec, job: Job, node: Mapping[str, Any]) -> dict[str, object]:
+def _job(spec: Spec, launch: JobLaunch, node: Mapping[str, Any], label: str) -> dict[str, object]:
+    job = launch.solved
     phase = f"phase{'' if job.phase.isdigit() else ' '}{slug(job.phase)}"
     # The same text is another value when only one of the two is Expanded.
     inherited = {(name, text, type(text)) for name, text in node["variables"].items()}
-    own = {k: v for k, v in job.variables.items() if (k, v, type(v)) not in inherited}
+    own = {k: v for k, v in launch.variables.items() if (k, v, type(v)) not in inherited}
+    own |= {PLAN_VARIABLE: label} if label else {}
     # Each attempt queues anew. With no known limit, GitLab must not be what ends the job.
     attempt_min = (job.time_limit_min or LONGEST_TIMEOUT_MIN) + spec.gitlab.queue_time_min
     timeout_min = min((1 + job.restarts) * attempt_min, LONGEST_TIMEOUT_MIN)
     return {
-        "name": job.name,
-        "comment": f"{job.nodes} {slug(job.node_type)} {phase}",
+        "name": launch.name,
+        "comment": f"{launch.nodes} {slug(job.node_type)} {phase}",
         "node_type": node,
-        "nodes": job.nodes,
+        "nodes": launch.nodes,
         "phase": job.phase,
         "variables": own,
-        "needs": job.needs,
-        "manual": spec.gitlab.manual and not job.needs,
+        "needs": launch.needs,
+        "manual": spec.gitlab.manual and not launch.needs,
         "timeout": as_words(spec.gitlab.timeout_min or timeout_min),
     }
 

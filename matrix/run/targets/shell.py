@@ -1,14 +1,10 @@
-"""Write shell: users' text as words that stay text, and what differs between jobs as `case`s."""
+"""Write users' text as shell words that stay text."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from matrix.core.job import Job
 from matrix.core.point import SPEC_KEYS, point_variable
-
-# A thing that the script needs: its shell text in each job, empty where the job has none.
-Column = Sequence[str]
-Statement = Callable[[Mapping[str, str]], Iterable[str]]
 
 _LINE_COLUMNS = 72
 _SWEPT = tuple(map(point_variable, SPEC_KEYS))
@@ -60,25 +56,6 @@ def representatives(jobs: Sequence[Job]) -> Sequence[Job]:
     return list(kinds.values()) if len(dict(kinds.keys())) == len(kinds) else jobs
 
 
-def case_lines(jobs: Sequence[Job], columns: Mapping[str, Column], statement: Statement) -> str:
-    """`statement` turns some of the columns' texts, by key, into the lines that apply them."""
-    cases: dict[tuple[str, ...], dict[str, dict[str, str]]] = {}
-    for key, column in columns.items():
-        selector = _selector(jobs, key, column)
-        for values, text in zip(_values(jobs, selector), column, strict=True):
-            if text:
-                cases.setdefault(selector, {}).setdefault("/".join(values), {})[key] = text
-    lines = list(statement(cases.pop(())[""])) if () in cases else []
-    for selector, arms in cases.items():
-        lines.append(f"case {'/'.join(f'${name}' for name in selector)} in")
-        for pattern, texts in arms.items():
-            body = "\n    ".join(statement(texts))
-            word = "'esac'" if pattern == "esac" else shell_word(pattern)
-            lines.append(f"  {word}) {body} ;;")
-        lines.append("esac")
-    return "\n".join(lines)
-
-
 def filled(texts: Iterable[str]) -> Iterator[str]:
     """The texts, joined by spaces into lines of a readable length."""
     line = ""
@@ -88,22 +65,6 @@ def filled(texts: Iterable[str]) -> Iterator[str]:
             line = ""
         line = f"{line} {text}" if line else text
     yield line
-
-
-def _selector(jobs: Sequence[Job], key: str, column: Column) -> tuple[str, ...]:
-    """Few variables that tell which text a job needs. The setting's own is the likeliest."""
-    if len(set(column)) == 1:
-        return ()
-    # By preference. JOBMATRIX_RUN completes a set that tells any two jobs apart.
-    names = (variable_of(jobs[0], key), *_telling_variables(jobs), "JOBMATRIX_RUN")
-    kept = tuple(filter(None, dict.fromkeys(names)))
-    for name in reversed(kept):
-        fewer = tuple(other for other in kept if other != name)
-        seen: dict[tuple[str, ...], str] = {}
-        pairs = zip(_values(jobs, fewer), column, strict=True)
-        if all(seen.setdefault(values, text) == text for values, text in pairs):
-            kept = fewer
-    return kept
 
 
 def _telling_variables(jobs: Sequence[Job]) -> list[str]:

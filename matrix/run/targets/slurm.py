@@ -1,28 +1,20 @@
 """A solved matrix for people without GitLab: an sbatch script a job, and one that submits them."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
-from matrix.plan.solver.variables import expansion_order
-from matrix.plan.spec.types import Expanded, Spec
+from matrix.run.targets.backends import HANDOVERS, Launched
 from matrix.run.targets.generated import Options, existing_text, header, is_generated
-from matrix.run.targets.own_shell import OwnScript, read_script
-from matrix.run.targets.script import (
-    check_restarts_kept,
-    script_context,
-    shared_options,
-    solved_options,
-)
-from matrix.run.targets.shell import shell_expanding, shell_word
+from matrix.run.targets.runner_copy import FOLDER_NAME
+from matrix.run.targets.shell import shell_word
+from matrix.text.expanded import Expanded
 from matrix.text.problem import InputError, Location, Problem, input_error
 
 SUBMIT = "submit.sh"
 _LONGEST_NAME = 230  # a file's name has 255 bytes, and a log's adds the Slurm job's id
-_ASKED_FOR = {f"JOBMATRIX_{option.upper()}": option for option in ("partition", "account", "time")}
+_ASKED_FOR = ("JOBMATRIX_PARTITION", "JOBMATRIX_ACCOUNT", "JOBMATRIX_TIME")
 
 
 def check(solution: Solution) -> Iterator[Problem]:
@@ -41,57 +33,20 @@ def check(solution: Solution) -> Iterator[Problem]:
 
 def files(solution: Solution, options: Options) -> dict[Path, str]:
     """The submit script comes last, as it needs the others."""
-    from matrix.run.targets.templates import load_template
-
-    spec, command = solution.spec, options.command
-    template = load_template("job.sbatch.j2", options.templates)
-    script = read_script(spec, solution.jobs)
+    matrix, spec = Launched.of(solution), solution.spec
+    script = HANDOVERS["slurm"].script
     texts = {
-        f"{job.name}.sbatch": header(spec, [job], command) + template(_context(spec, job, script))
-        for job in solution
+        f"{job.name}.sbatch": header(spec, [job.solved], options.command) + script(matrix, job)
+        for job in matrix.jobs
     }
-    check_restarts_kept(solution.jobs, texts.values(), options.templates)
-    context = script_context(spec, solution.jobs[:1]) | {
-        "report_arguments": options.report_arguments,
-        "jobs": [{"name": job.name, "needs": job.needs} for job in solution],
-    }
-    submit = load_template(f"{SUBMIT}.j2", options.templates)(context)
-    texts[SUBMIT] = header(spec, solution.jobs, command, solution.gpu_hours) + submit
+    jobs = "".join(f"{j.name} after {j.needs}\n" if j.needs else f"{j.name}\n" for j in matrix.jobs)
+    texts[SUBMIT] = (
+        f"{header(spec, solution.jobs, options.command, solution.gpu_hours)}\n"
+        'here=$(dirname -- "$0")\n'
+        f'exec python3 "$here/{FOLDER_NAME}" submit "$here" slurm '
+        f"{shell_word(options.report_arguments)} \"$@\" <<'JOBS'\n{jobs}JOBS\n"
+    )
     return {options.output / name: f"#!/bin/bash\n{text}" for name, text in texts.items()}
-
-
-def _context(spec: Spec, job: Job, script: OwnScript | None) -> dict[str, object]:
-    variables = job.variables
-    plain = {k: shell_word(v) for k, v in variables.items() if not isinstance(v, Expanded)}
-    # Each comes after those that it names, as in GitLab, however the spec orders them.
-    expanded = {name: shell_expanding(variables[name]) for name in expansion_order(variables)}
-    return script_context(spec, [job]) | {
-        "job_name": job.name,
-        "submission": "job-$SLURM_JOB_ID",
-        "directives": directives(spec, job, script),
-        "exports": plain | expanded,
-    }
-
-
-def directives(spec: Spec, job: Job, script: OwnScript | None) -> list[str]:
-    """From the job's variables where a pipeline uses those, so a user's own count here too."""
-    given = job.variables
-    sizes = {"nodes": job.nodes, "gpus_per_node": job.gpus_per_node, "gpus": job.gpus}
-    sizes["save_s"] = job.save_s or 0
-    options = [
-        f"--job-name={job.name}",
-        *shared_options(spec),
-        *(option.format(**sizes) for option in solved_options(spec, [job], script)),
-        *(f"--{option}={given[name]}" for name, option in _ASKED_FOR.items() if given.get(name)),
-        *(["--open-mode=append"] if job.restarts else []),
-    ]
-    return [option if shell_word(option) == option else _quoted(option) for option in options]
-
-
-def _quoted(option: str) -> str:
-    """sbatch splits a #SBATCH line itself. It knows quotes and backslashes, and expands nothing."""
-    one_line = "".join(char if char.isprintable() else " " for char in option)
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", one_line) + '"'
 
 
 def job_scripts(directory: Path) -> Iterator[Path]:

@@ -18,8 +18,15 @@ from matrix.text.limits import MAX_FILE_BYTES, MAX_JOBS
 from matrix.text.problem import InputError, Location, input_error
 from matrix.text.resources import TEMPLATES
 from matrix.text.source import read_source
-from matrix.text.wording import listing
 
+_NAME = "pipeline.yml.j2"
+_NO_LONGER_USED = (
+    "*.bash.j2",
+    "job.sbatch.j2",
+    "submit.sh.j2",
+    "bash/*.bash",
+    "jobmatrix_recipe.py",
+)
 _BUILTIN = jinja2.FileSystemLoader(TEMPLATES)
 _MOST_CHARACTERS = 4 * MAX_FILE_BYTES
 # What JSON leaves bare, but YAML forbids or takes for a line end.
@@ -39,11 +46,14 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
 
-def load_template(name: str, overrides: Path | None) -> Callable[[Mapping[str, object]], str]:
-    """Its context must hold plain data only: a sandbox cannot guard an object's own methods."""
+def load_template(overrides: Path | None) -> Callable[[Mapping[str, object]], str]:
+    """The pipeline's template, from `overrides` if that is given.
+
+    Its context must hold plain data only: a sandbox cannot guard an object's own methods.
+    """
     if overrides is None:
-        return _environment(_BUILTIN).get_template(name).render
-    return partial(_render_override, _environment(_loader(overrides)), name, overrides)
+        return _environment(_BUILTIN).get_template(_NAME).render
+    return partial(_render_override, _environment(_loader(overrides)), _NAME, overrides)
 
 
 @lru_cache(maxsize=4)
@@ -66,10 +76,13 @@ def _environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
 
 
 def _loader(overrides: Path) -> jinja2.BaseLoader:
-    names = _BUILTIN.list_templates()
-    if not any((overrides / name).is_file() for name in names):
+    if unused := [path for pattern in _NO_LONGER_USED for path in overrides.glob(pattern)]:
+        message = "this template is no longer used, since the runner starts every job"
+        hint = "move its changes to launch.setup, launch.script or slurm.options, and delete it"
+        raise input_error(message, Location(str(unused[0])), hint=hint, rule="template")
+    if not (overrides / _NAME).is_file():
         message = "this is not a directory that holds a template to override"
-        raise input_error(message, Location(str(overrides)), hint=f"name one {listing(names)}")
+        raise input_error(message, Location(str(overrides)), hint=f"name one {_NAME}")
 
     def load(name: str) -> tuple[str, str, None] | None:
         path = overrides / name
@@ -100,7 +113,7 @@ def _explain(error: Exception, template: Path) -> InputError:
     place, message, hint = Location(str(template)), str(error), ""
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
-        if path.is_relative_to(template.parent) and path.suffix in (".j2", ".bash"):
+        if path.is_relative_to(template.parent) and path.suffix == ".j2":
             place = Location(frame.filename, frame.lineno)
     if isinstance(error, jinja2.TemplateSyntaxError):
         place, message = Location(error.filename or place.file, error.lineno), str(error.message)

@@ -36,7 +36,8 @@ def assert_reads_back(solution, style="anchors"):
         assert report.problems == ()
         assert report.assumptions == ()
         for read, solved in zip(report.jobs, solution, strict=True):
-            assert (read.name, read.split, read.variables) == (
+            variables = {k: v for k, v in read.variables.items() if k != "JOBMATRIX_PLAN"}
+            assert (read.name, read.split, variables) == (
                 solved.name,
                 solved.split,
                 solved.variables,

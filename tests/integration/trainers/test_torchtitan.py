@@ -10,9 +10,8 @@ import pytest
 
 from matrix import load_spec, solve
 from matrix.core.layout import AXIS_NAMES
-from matrix.run.targets.script import script_context
 from tests.conftest import ROOT
-from tests.run.targets.scripts import bash
+from tests.run.targets.scripts import started
 from tests.specs import solved
 
 PARSER = Path(__file__).with_name("parse_with_torchtitan.py")
@@ -57,16 +56,10 @@ def installed(version):
 
 
 def launched(solution, tmp_path):
-    """Each job's arguments and environment, from the shell that all the jobs share."""
-    train = script_context(solution.spec, solution.jobs)["train"]
-    script = f"""training_command=({train["command"]})\n{train["flags"]}
-        printf '%s\\n' "${{training_command[@]:1}}"; printf '\\0'; env -0"""
-    for number, job in enumerate(solution):
-        directories = dict.fromkeys(("JOBMATRIX_DIR", "CHECKPOINT_DIR"), str(tmp_path))
-        variables = {**job.variables, **directories, "SLURM_JOB_ID": str(number)}
-        arguments, *pairs = bash(script, variables).strip("\0").split("\0")
-        environment = dict(pair.split("=", 1) for pair in pairs)
-        yield {"arguments": arguments.splitlines(), "environment": environment, "gpus": job.gpus}
+    """Each job's arguments and environment, as the runner makes them."""
+    starts = started(solution, directory=tmp_path, CHECKPOINT_DIR=str(tmp_path))
+    for job, start in zip(solution, starts, strict=True):
+        yield {"arguments": start.words[1:], "environment": start.variables, "gpus": job.gpus}
 
 
 def assert_parsed_as_solved(version, solutions, tmp_path):

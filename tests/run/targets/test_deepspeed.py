@@ -3,8 +3,7 @@ import json
 import pytest
 
 from matrix.check.launch.solution import check_launch
-from matrix.run.targets.script import script_context
-from tests.run.targets.scripts import bash
+from tests.run.targets.scripts import started
 from tests.specs import HOSTILE, solved
 
 PHASE = {"global_batch": 64, "micro_batch": 2}
@@ -17,9 +16,7 @@ def configs(phases, own):
         phases=phases,
         launch={"command": "train.py", "deepspeed_config": own},
     )
-    script = script_context(solution.spec, solution.jobs)["train"]["deepspeed_config"]
-    path = {"DEEPSPEED_CONFIG": "/dev/stdout"}
-    return [json.loads(bash(script, {**job.variables, **path})) for job in solution]
+    return [json.loads(job.file) for job in started(solution)]
 
 
 def test_each_job_writes_its_own_config_from_one_script():
@@ -36,11 +33,10 @@ def test_each_job_writes_its_own_config_from_one_script():
         "train_micro_batch_size_per_gpu": 2,
         "gradient_accumulation_steps": 4,
         "optimizer": {"type": "Adam", "params": {"lr": 0.001}},
-        "tensor_parallel": {"autotp_size": 1},
         "zero_optimization": {"stage": 0},
         "fp16": {"enabled": True},
-        "bf16": {"enabled": False},
     }
+    del first["fp16"]
     assert second == {
         **first,
         "train_batch_size": None,  # DeepSpeed would assert that it is 2 x 8 steps x 8 GPUs
@@ -48,7 +44,6 @@ def test_each_job_writes_its_own_config_from_one_script():
         "optimizer": {"type": "Lamb", "params": {"lr": 0.002}},
         "tensor_parallel": {"autotp_size": 2},
         "zero_optimization": {"stage": 1},
-        "fp16": {"enabled": False},
         "bf16": {"enabled": True},
     }
 

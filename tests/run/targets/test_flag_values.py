@@ -2,9 +2,8 @@
 
 import pytest
 
-from matrix.run.targets.script import script_context
 from matrix.trainers.options import read_options
-from tests.run.targets.scripts import bash
+from tests.run.targets.scripts import started
 from tests.specs import messages, solved
 
 PHASE = {"name": "1", "global_batch": 512, "lr": "1e-4", "seq_len": 4096, "steps": 40}
@@ -23,12 +22,7 @@ def solution_of(trainer="megatron", command="t.py", nodes=16, phases=({},), **ke
 
 
 def arguments(solution, saved_step=0):
-    """Each job's, from the script that all share."""
-    train = script_context(solution.spec, solution.jobs)["train"]
-    script = f"""training_command=({train["command"]})\n{train["flags"]}
-        printf '%s\\n' "${{training_command[@]}}" """
-    state = {"CHECKPOINT_DIR": "/run 1", "JOBMATRIX_SAVED_STEP": str(saved_step)}
-    return [bash(script, {**job.variables, **state}).splitlines() for job in solution]
+    return [job.words for job in started(solution, saved_step, CHECKPOINT_DIR="/run 1")]
 
 
 def options(solution, saved_step=0):

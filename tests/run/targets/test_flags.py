@@ -1,7 +1,6 @@
 import pytest
 
-from matrix.run.targets.script import script_context
-from tests.run.targets.scripts import flags
+from tests.run.targets.scripts import flags, runner_jobs
 from tests.specs import solved
 
 PHASE = {"name": "1", "global_batch": 256, "lr": "8e-4", "seq_len": 128, "steps": 50}
@@ -82,7 +81,7 @@ def test_a_sweep_of_rates_does_not_lengthen_the_script():
     def script(rates):
         phase = {"name": "1", "seq_len": 128, "tokens": "1M", "global_batch": [128, 256]}
         solution = trained("nvidia-bert", phases=[{**phase, "lr": rates, "micro_batch": 4}])
-        return script_context(solution.spec, solution.jobs)["train"]["flags"]
+        return {job.plan.flags for job in runner_jobs(solution)}
 
     assert script([1, 2, 3]) == script(1)
 

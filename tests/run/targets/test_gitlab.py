@@ -156,7 +156,7 @@ def test_a_job_that_outlasts_gitlab_s_timeout():
 def test_gitlab_s_limits_hold_for_a_plan_but_not_for_plain_slurm(jobmatrix, write):
     node_types = {"t" * 48: {"base": "DGX1", "nodes": 2}}
     top = {"name": "n" * 48, "node_types": node_types, "training": {"recompute": "selective"}}
-    spec = write("a.yaml", spec_text({"lr": ["1e-3", "2e-3"]}, **top))
+    spec = write("a.yaml", spec_text({"lr": ["1e-3", "2e-3"]}, gitlab={"tags": "a"}, **top))
     for command in ("plan", "render"):
         result = jobmatrix(command, spec)
         assert (result.status, "GitLab's limit of 128" in result.err) == (1, True)

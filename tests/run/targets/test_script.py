@@ -3,19 +3,22 @@ import pytest
 from matrix import load_spec, render, solve
 from matrix.catalog.lookup import workload_names
 from matrix.check.launch.solution import check_launch
-from matrix.plan.measurements.key import JOB_LINE_PREFIX, SetupKey, key_of_job_line, parse_job_line
+from matrix.plan.measurements.key import SetupKey, key_of_job_line, parse_job_line
+from matrix.run.runner.backends.slurm import container_options
+from matrix.run.runner.launchers import tasks
+from matrix.run.runner.system import Refused
+from matrix.run.targets.backends import Launched
 from matrix.run.targets.own_shell import launcher_of
-from matrix.run.targets.script import script_context
+from matrix.run.targets.sbatch import directives
 from matrix.run.targets.shell import shell_expanding
-from matrix.run.targets.slurm import directives
 from matrix.text.problem import InputError
-from tests.run.targets.scripts import bash
+from tests.run.targets.scripts import bash, runner_jobs
 from tests.specs import solved
 
 
-def train(command, **keys):
-    solution = solved(launch={"command": command, **keys})
-    return script_context(solution.spec, solution.jobs)["train"]
+def container(solution, **variables):
+    given = {"JOBMATRIX_DIR": "/runs", "CHECKPOINT_DIR": "/runs/a", **variables}
+    return container_options(runner_jobs(solution, **given)[0])
 
 
 @pytest.mark.parametrize("name", workload_names())
@@ -32,26 +35,25 @@ def test_also_when_only_their_run_tells_jobs_apart():
 
 
 def assert_identities(solution):
-    lines = script_context(solution.spec, solution.jobs)["identity"]
-    for job in solution:
-        line = bash(f'job_line="{JOB_LINE_PREFIX} job=x"\n{lines}\necho "$job_line"', job.variables)
-        assert key_of_job_line(parse_job_line(line), job.trainer) == SetupKey.of(job.setup)
+    for job, launched in zip(solution, runner_jobs(solution), strict=True):
+        pairs = parse_job_line(launched.line())
+        assert key_of_job_line(pairs, job.trainer) == SetupKey.of(job.setup)
 
 
 @pytest.mark.parametrize(
-    ("command", "launcher", "started", "mode"),
+    ("command", "launcher", "end"),
     [
-        ("train.py -m 1", "torchrun", "train.py -m 1", ""),
-        ("-m pkg.train -m 1", "torchrun", "pkg.train -m 1", "--module "),
-        ("./train.sh", "torchrun", "./train.sh", "--no_python "),
-        (["-m", "pkg", "a b"], "srun", "python3 -m pkg 'a b'", None),
-        ("caffe train", "single", "caffe train", None),
+        ("train.py -m 1", "torchrun", "--master_port=1 -- train.py -m 1"),
+        ("-m pkg.train -m 1", "torchrun", "--module -- pkg.train -m 1"),
+        ("./train.sh", "torchrun", "--no_python -- ./train.sh"),
+        ("-m pkg a", "srun", "^python3 -m pkg a"),
+        ("caffe train", "single", "^caffe train"),
     ],
 )
-def test_python_is_added_only_where_it_is_missing(command, launcher, started, mode):
-    context = train(command, launcher=launcher)
-    assert context["command"] == started
-    assert mode in (None, context["torchrun_mode"])
+def test_python_is_added_only_where_it_is_missing(command, launcher, end):
+    solution = solved(launch={"command": command, "launcher": launcher})
+    [job] = runner_jobs(solution, MASTER_ADDR="a", MASTER_PORT="1")
+    assert ("^" + " ".join(tasks(job, command.split()).command)).endswith(end)
 
 
 def test_dataparallel_is_one_process():
@@ -64,24 +66,22 @@ def test_dataparallel_is_one_process():
     assert launcher_of(solution.spec, solution.jobs) == "single"
 
 
-def test_a_container_sees_the_checkout_and_the_checkpoints():
-    container = {"image": "registry.test#a/b:$TAG", "mounts": ["$DATA/a b:/data:ro"]}
-    options = " ".join(train("train.py", container=container)["srun_options"])
-    variables = {"TAG": "1", "DATA": "/d", "JOBMATRIX_DIR": "/runs"}
-    assert bash(f'cd /usr; printf "%s\\n" {options}', variables).splitlines()[:3] == [
+def test_a_container_sees_the_checkout_and_the_checkpoints(monkeypatch):
+    monkeypatch.chdir("/usr")
+    given = {"image": "registry.test#a/b:$TAG", "mounts": ["$DATA/a b:/data:ro"]}
+    solution = solved(launch={"command": "train.py", "container": given})
+    assert container(solution, TAG="1", DATA="/d")[:3] == [
         "--container-image=registry.test#a/b:1",
         "--container-workdir=/usr",
         "--container-mounts=/usr:/usr,/runs:/runs,/d/a b:/data:ro",
     ]
+    with pytest.raises(Refused, match="needs the variable DATA"):
+        container(solution, TAG="1")
 
 
 def test_and_a_checkpoint_directory_of_the_user_s_own():
-    variables = {"CHECKPOINT_DIR": "/mine"}
-    solution = solved(variables=variables, launch={"command": "train.py", "container": "a.sqsh"})
-    mounts = script_context(solution.spec, solution.jobs)["train"]["srun_options"][2]
-    assert bash(f"printf %s {mounts}", {**variables, "JOBMATRIX_DIR": "/r"}).endswith(
-        ",/mine:/mine"
-    )
+    solution = solved(launch={"command": "train.py", "container": "a.sqsh"})
+    assert container(solution, CHECKPOINT_DIR="/mine")[2].endswith(",/mine:/mine")
 
 
 def test_the_job_s_variables_win_over_an_image_s():
@@ -89,8 +89,8 @@ def test_the_job_s_variables_win_over_an_image_s():
     setup = ["export HF_HOME=/cache; export LD_LIBRARY_PATH=/a:${LD_LIBRARY_PATH}"]
     launch = {"command": "train.py", "container": "a.sqsh", "setup": setup}
     solution = solved(variables=variables, launch=launch)
-    option = script_context(solution.spec, solution.jobs)["train"]["srun_options"][-1]
-    names = set(bash(f"printf %s {option}").removeprefix("--container-env=").split(","))
+    option = container(solution, HF_HOME="/cache", MASTER_ADDR="a", LD_LIBRARY_PATH="/a")[-1]
+    names = set(option.removeprefix("--container-env=").split(","))
     assert names >= {"LR", "NCCL_DEBUG", "HF_HOME", "MASTER_ADDR", "CHECKPOINT_DIR"}
     assert names.isdisjoint({"PATH", "LD_LIBRARY_PATH"})
 
@@ -104,7 +104,7 @@ def test_only_variables_expand():
 @pytest.mark.parametrize(
     ("slurm", "expected"),
     [
-        ({}, "--no-requeue --exclusive --nodes=1 --ntasks-per-node=1 --gpus-per-node=8"),
+        ({}, "--no-requeue --exclusive --mem=0 --nodes=1 --ntasks-per-node=1 --gpus-per-node=8"),
         (
             {"options": ["--requeue", "-c4"], "gpu_request": "gres"},
             "--requeue -c4 --nodes=1 --ntasks-per-node=1 --gres=gpu:8",
@@ -113,7 +113,7 @@ def test_only_variables_expand():
 )
 def test_the_users_options_replace_the_usual_ones(slurm, expected):
     solution = solved(slurm=slurm, launch={"command": "train.py"})
-    assert " ".join(directives(solution.spec, solution[0], None)[1:]) == expected
+    assert " ".join(directives(solution.spec, Launched.of(solution).jobs[0], None)[1:]) == expected
 
 
 @pytest.mark.parametrize(

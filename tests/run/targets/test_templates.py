@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from tests.specs import ci_jobs, spec_text
+from tests.specs import ci_jobs
 
 EXTENDS = '{% extends "builtin/pipeline.yml.j2" %}\n'
 
@@ -65,10 +65,10 @@ def test_a_directory_without_templates_is_a_mistake(jobmatrix):
     assert "pipeline.yml.j2" in jobmatrix("render", "bert", "--templates", ".").err
 
 
-def test_a_template_may_not_drop_the_restarts(jobmatrix, write):
-    write("mine/train.bash.j2", "exec srun python train.py\n")
-    top = {"trainer": "hf", "launch": {"command": "train.py"}, "slurm": {"restarts": 2}}
-    spec = write("a.yaml", spec_text({"steps": 9}, **top))
-    for flags in ([], ["--format=slurm", "-o", "jobs"]):
-        result = jobmatrix("render", spec, "--templates", "mine", *flags)
-        assert (result.status, "leave out the shell that restarts" in result.err) == (2, True)
+@pytest.mark.parametrize("name", ["train.bash.j2", "job.sbatch.j2", "bash/follow.bash"])
+def test_a_template_that_is_no_longer_used_is_an_error(jobmatrix, write, name):
+    write("mine/pipeline.yml.j2", EXTENDS)
+    write(f"mine/{name}", "exec srun python train.py\n")
+    result = jobmatrix("render", "bert", "--templates", "mine")
+    assert result.status == 2
+    assert f"{name}: error: this template is no longer used" in result.err

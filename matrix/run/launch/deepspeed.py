@@ -10,7 +10,7 @@ from matrix.catalog.trainers import Setting
 from matrix.core.batch import RATES
 from matrix.core.job import Job
 from matrix.core.precision import number_format
-from matrix.run.targets.shell import case_lines
+from matrix.run.runner.plan import literal
 from matrix.text.problem import Problem
 
 # DeepSpeed has the first three, and looks any other name up in torch.optim.
@@ -43,31 +43,20 @@ _NEUTRAL = {
 }
 _PRECISION_SECTIONS = {"fp16": "fp16", "bf16": "bf16", "bfloat16": "bf16"}
 _JSON_NUMBER = re.compile(r"(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
-_SPECIAL_IN_HEREDOC = re.compile(r"[\\$`]")
 # Stands for a value until the user's text around it is escaped. A spec holds no lone surrogate.
-_SLOT = re.compile(r'"\\\\ud800(\d+)"')
+_SLOT = re.compile(r'"\\ud800(\d+)"')
 
 
-def config_lines(jobs: Sequence[Job], own_keys: Mapping[str, Any]) -> str:
-    """Shell lines that write the file $DEEPSPEED_CONFIG. A solved value beats the user's."""
+def config_text(job: Job, own_keys: Mapping[str, Any]) -> str:
+    """The config as a launch plan's text, which expands. A solved value beats the user's."""
     config = copy.deepcopy(dict(own_keys))
-    columns = _solved_keys(jobs, own_keys)
+    values = {key: column[0] for key, column in _solved_keys([job], own_keys).items()}
     if _find_key(config, _OPTIMIZER_KEY) is None:
-        names = (_OPTIMIZERS[job.training.optimizer] for job in jobs)
-        columns[_OPTIMIZER_KEY] = [json.dumps(name) for name in names]
-    slots, varying = [], {}
-    for index, (key, column) in enumerate(columns.items()):
+        values[_OPTIMIZER_KEY] = json.dumps(_OPTIMIZERS[job.training.optimizer])
+    for index, key in enumerate(values):
         _set_key(config, key, f"\ud800{index}")
-        if len(set(column)) == 1:
-            slots.append(column[0])
-        else:
-            name = "ds_" + re.sub(r"\W", "_", key, flags=re.ASCII)
-            varying[name] = column
-            slots.append(f"${name}")
-    body = _SPECIAL_IN_HEREDOC.sub(r"\\\g<0>", json.dumps(config, indent=2))
-    body = _SLOT.sub(lambda found: slots[int(found[1])], body)
-    lines = (case_lines(jobs, varying, _assign), 'cat >"$DEEPSPEED_CONFIG" <<JSON', body, "JSON")
-    return "\n".join(filter(None, lines))
+    slots = list(values.values())
+    return _SLOT.sub(lambda found: slots[int(found[1])], literal(json.dumps(config, indent=2)))
 
 
 def check_config(jobs: Sequence[Job], own_keys: Mapping[str, Any]) -> Iterator[Problem]:
@@ -144,8 +133,3 @@ def _set_key(config: dict[str, Any], key: str, value: str) -> None:
             config[part] = {}
         config = config[part]
     config[last] = value
-
-
-def _assign(texts: Mapping[str, str]) -> list[str]:
-    words = {name: text.replace('"', '\\"') for name, text in texts.items()}
-    return [" ".join(f"{name}={word}" for name, word in words.items())]

@@ -1,0 +1,76 @@
+"""What each back end is handed: a script for each job, and its options."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from matrix.plan.solver.solution import Solution
+from matrix.plan.solver.variables import expansion_order
+from matrix.plan.spec.types import Spec
+from matrix.run.launch.plans import JobLaunch, launches
+from matrix.run.runner.backends.local import UNCOUNTED
+from matrix.run.runner.plan_text import plan_text
+from matrix.run.runner.scripts import supervisor_call
+from matrix.run.targets import sbatch
+from matrix.run.targets.own_shell import OwnScript, launcher_of, read_script
+from matrix.run.targets.shell import shell_expanding, shell_word
+from matrix.text.expanded import Expanded
+
+# sbatch runs a copy of the script, so only Slurm knows where the script lies.
+_BESIDE_THE_SCRIPT = """\
+# submit.sh names the runner. Under sbatch alone, it is the one beside this file.
+here() { scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\\(.*/\\).*|\\1|p'; }
+: "${JOBMATRIX_RUNNER:=$(here).jobmatrix}"
+"""
+
+
+class Launched(NamedTuple):
+    """A solved matrix, ready to be written or submitted."""
+
+    spec: Spec
+    jobs: Sequence[JobLaunch]
+    own_script: OwnScript | None
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Launched":
+        script = read_script(solution.spec, solution.jobs)
+        launcher = launcher_of(solution.spec, solution.jobs, script)
+        return cls(solution.spec, launches(solution, launcher), script)
+
+
+class Handover(NamedTuple):
+    script: Callable[[Launched, JobLaunch], str]  # all but its first line and its header
+    options: Callable[[Launched, JobLaunch], Sequence[str]] = lambda matrix, job: ()
+    # Shell words that stand for both in a pipeline, where all jobs share one script.
+    pipeline_options: Callable[[Launched], Sequence[str]] = lambda matrix: ()
+
+
+def exports(variables: Mapping[str, str]) -> str:
+    plain = {k: shell_word(v) for k, v in variables.items() if not isinstance(v, Expanded)}
+    # Each comes after those that it names, as in GitLab, however the spec orders them.
+    expanded = {name: shell_expanding(variables[name]) for name in expansion_order(variables)}
+    return "".join(f"export {name}={word}\n" for name, word in (plain | expanded).items())
+
+
+def plain_script(_: Launched, job: JobLaunch) -> str:
+    return f"{exports(job.variables)}\n{supervisor_call(plan_text(job.plan))}"
+
+
+def _sbatch_script(matrix: Launched, job: JobLaunch) -> str:
+    lines = [f"#SBATCH {each}\n" for each in sbatch.directives(matrix.spec, job, matrix.own_script)]
+    variables = exports(job.variables)
+    if "'" in variables:
+        lines.append("# shellcheck disable=SC2016\n")  # a $ in single quotes is meant
+    call = supervisor_call(plan_text(job.plan))
+    return f"{''.join(lines)}\n{variables}\n{_BESIDE_THE_SCRIPT}{call}"
+
+
+HANDOVERS = {
+    "slurm": Handover(
+        _sbatch_script,
+        pipeline_options=lambda matrix: sbatch.pipeline_options(*matrix),
+    ),
+    "local": Handover(
+        plain_script,
+        options=lambda matrix, _: () if matrix.spec.local.counts_gpus else (UNCOUNTED,),
+    ),
+}

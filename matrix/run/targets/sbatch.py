@@ -1,0 +1,71 @@
+"""What a job asks of Slurm: as #SBATCH lines, or as the options in a pipeline's script."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from matrix.plan.spec.types import Spec
+from matrix.run.launch.plans import JobLaunch
+from matrix.run.runner.backends.slurm import options_from_variables
+from matrix.run.targets.own_shell import OwnScript, own_task_counts
+from matrix.run.targets.shell import shell_word
+
+_GPU_OPTIONS = {"gpus-per-node": "--gpus-per-node=", "gres": "--gres=gpu:"}
+_SPEAKS_OF_CPUS = re.compile("-[cs]|--(cpus-per-|exclusive|oversubscribe)")
+
+
+def directives(spec: Spec, job: JobLaunch, script: OwnScript | None) -> list[str]:
+    sizes = {"nodes": job.nodes, "gpus_per_node": job.gpus_per_node}
+    sizes |= {"gpus": job.nodes * job.gpus_per_node, "save_s": job.solved.save_s or 0}
+    options = [
+        f"--job-name={job.name}",
+        *_shared_options(spec),
+        *(option.format(**sizes) for option in _sized_options(spec, job, script)),
+        *options_from_variables(job.variables),
+        *(["--open-mode=append"] if job.plan.restarts else []),
+    ]
+    return [option if shell_word(option) == option else _quoted(option) for option in options]
+
+
+def pipeline_options(spec: Spec, jobs: Sequence[JobLaunch], script: OwnScript | None) -> list[str]:
+    """Shell words that serve all the jobs, whose variables hold the sizes."""
+    nodes = jobs[0].plan.settings["nodes"]
+    sizes = {"nodes": f'"${nodes}"', "gpus": f'"$(({nodes} * GPUS_PER_NODE))"'}
+    sizes |= {"gpus_per_node": '"$GPUS_PER_NODE"', "save_s": '"$JOBMATRIX_SAVE_S"'}
+    sized = (option.format(**sizes) for option in _sized_options(spec, jobs[0], script))
+    return [*map(shell_word, _shared_options(spec)), *sized]
+
+
+def _shared_options(spec: Spec) -> list[str]:
+    """The options that all jobs have: the usual ones, then the user's."""
+    options = spec.slurm.options
+    # Unasked, Slurm would start a preempted job again, unseen and perhaps from its first step.
+    requeue = "--requeue" if spec.policy.restarts else "--no-requeue"
+    usual = [] if "--requeue" in options else [requeue]
+    # Left to itself, Slurm gives a task one core, however many GPUs it feeds.
+    if spec.launch.command and not any(map(_SPEAKS_OF_CPUS.match, options)):
+        usual.append("--exclusive")
+    # A whole node comes with all its CPUs, but with only the default memory.
+    is_whole = spec.launch.command and "--exclusive" in (*usual, *options)
+    if is_whole and not any(option.startswith("--mem") for option in options):
+        usual.append("--mem=0")
+    return [*usual, *options]
+
+
+def _sized_options(spec: Spec, job: JobLaunch, script: OwnScript | None) -> Iterator[str]:
+    """The others, to be formatted with `nodes`, `gpus_per_node`, `gpus` and `save_s`."""
+    yield "--nodes={nodes}"
+    if not own_task_counts(spec, script):
+        one_a_gpu = job.plan.launcher == "srun"
+        yield "--ntasks-per-node={gpus_per_node}" if one_a_gpu else "--ntasks-per-node=1"
+        if spec.launch.script and spec.launch.launcher:  # over any total that the script has
+            yield "--ntasks={gpus}" if one_a_gpu else "--ntasks={nodes}"
+    if option := _GPU_OPTIONS.get(spec.slurm.gpu_request):
+        yield option + "{gpus_per_node}"
+    if job.plan.restarts:
+        yield "--signal=B:USR1@{save_s}"
+
+
+def _quoted(option: str) -> str:
+    """sbatch splits a #SBATCH line itself. It knows quotes and backslashes, and expands nothing."""
+    one_line = "".join(char if char.isprintable() else " " for char in option)
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", one_line) + '"'
