@@ -13,6 +13,9 @@ phases:
 launch:
   command: train.py --checkpoints "$CHECKPOINT_DIR"
   progress: find "$CHECKPOINT_DIR" -name '*.pt' -printf '%f\n' | cut -d. -f1 | sort -n | tail -n 1
+local:
+  gpu_request: none
+  restarts: 5
 slurm:
   gpu_request: none
   options: [--cpus-per-task=2]

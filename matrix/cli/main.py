@@ -14,6 +14,7 @@ from matrix.text.problem import JobmatrixError
 COMMANDS = (
     "render",
     "plan",
+    "submit",
     "validate",
     "import",
     "fit",
@@ -68,6 +69,8 @@ def build_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
+    if arguments and arguments[0] == "runner":  # what a pipeline without .jobmatrix/ calls
+        return int(import_module("matrix.run.runner.cli").main(arguments[1:]))
     # Start-up counts in a commit hook, so only the command that was asked for is loaded.
     asked = [name for name in arguments[:1] if name in COMMANDS]
     try:

@@ -1,0 +1,142 @@
+"""`jobmatrix submit`: solve a spec, and hand its jobs to the runner."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from matrix.api import launchable
+from matrix.cli import selection as flags
+from matrix.cli.output import emit, emit_json, report
+from matrix.plan.solver.solution import Solution
+from matrix.run.runner import commands
+from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.job import Job
+from matrix.run.runner.scripts import read_job
+from matrix.run.runner.submit import Submitter, accepts_changes
+from matrix.run.runner.system import Refused, UsageError
+from matrix.run.targets.backends import HANDOVERS, Launched
+from matrix.text.problem import InputError, JobmatrixError, Problem
+
+BackendName = Enum("BackendName", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
+On = Annotated[
+    BackendName | None,
+    typer.Option(help="Where the jobs run. Default: where they ran before, or as the spec says."),
+]
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+
+
+def submit(
+    spec: flags.SpecArgument,
+    on: On = None,
+    wait: Annotated[
+        bool,
+        typer.Option(
+            "--wait", help="Follow the jobs, and exit 0 only if all finish. Ctrl-C cancels them."
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would be submitted, and stop.")
+    ] = False,
+    resume: Annotated[
+        str,
+        typer.Option(
+            metavar="SUBMISSION",
+            show_default=False,
+            help="Submit only what has not finished there. With --nodes, move the run.",
+        ),
+    ] = "",
+    accept_changes: Annotated[
+        bool,
+        typer.Option("--accept-changes", help="Resume although what trains has changed."),
+    ] = False,
+    format: Annotated[Format, typer.Option(help="How to print the jobs' ids.")] = Format.text,
+    nodes: flags.Nodes = None,
+    node_type: flags.NodeTypes = None,
+    phase: flags.Phases = None,
+    global_batch: flags.Batches = None,
+    lr: flags.Rates = None,
+    only: flags.Only = None,
+    skip_infeasible: flags.SkipInfeasible = False,
+    candidates: flags.Candidates = None,
+) -> None:
+    """Solve a spec and run its jobs, on a cluster or on this machine.
+
+    Example: jobmatrix submit pretrain.yaml --nodes 8 --wait
+    """
+    chosen = flags.Selection(
+        spec, nodes, node_type, phase, global_batch, lr, only, skip_infeasible, candidates
+    )
+    with runner_errors():
+        loaded, evidence = chosen.load(on.value if on else commands.last_backend(resume))
+        solution = launchable(chosen.solve(loaded, evidence, lambda _: ()))
+        report(solution.problems)
+        jobs = runner_jobs(solution)
+        submitter = Submitter(
+            BACKENDS[loaded.backend],
+            commands.destination_for(jobs[0], resume),
+            jobs,
+            accept=accept_changes or accepts_changes(os.environ),
+            writes=not dry_run,
+        )
+        submitter.prepare()
+        if dry_run:
+            _show(submitter, format)
+            return
+
+        as_json = format is Format.json
+        submitted = commands.submit_matrix(submitter, quietly=as_json)
+        if as_json:
+            ids = [{"name": each.name, "id": each.job_id} for each in submitted.receipts]
+            emit_json({"submission": str(submitted.submission.directory), "jobs": ids})
+        if wait:
+            # With a selection, `report` would look for other jobs than these.
+            report_arguments = "" if chosen.flags(loaded) else f" --spec {shlex.quote(spec)}"
+            with redirect_stdout(sys.stderr if as_json else sys.stdout):
+                raise typer.Exit(commands.wait_for(submitted, report_arguments))
+
+
+def runner_jobs(solution: Solution) -> list[Job]:
+    """The jobs as the spec's back end takes them: from the same scripts that `render` writes."""
+    matrix, handover = Launched.of(solution), HANDOVERS[solution.spec.backend]
+    return [
+        read_job(
+            job.name,
+            f"#!/bin/bash\n{handover.script(matrix, job)}",
+            job.needs or "",
+            handover.options(matrix, job),
+        )
+        for job in matrix.jobs
+    ]
+
+
+@contextmanager
+def runner_errors() -> Iterator[None]:
+    """Report the runner's refusals as every other command's errors are."""
+    try:
+        yield
+    except Refused as refusal:
+        kind = InputError if isinstance(refusal, UsageError) else JobmatrixError
+        raise kind(Problem("run", "error", str(refusal))) from None
+    except OSError as error:
+        if not error.filename:
+            raise
+        raise InputError(Problem("run", "error", f"{error.filename}: {error.strerror}")) from None
+
+
+def _show(submitter: Submitter, format: Format) -> None:
+    orders = submitter.planned()
+    if format is Format.json:
+        jobs = [{"name": each.job.name, "id": None, "script": each.job.script} for each in orders]
+        emit_json({"submission": str(submitter.submission.directory), "jobs": jobs})
+    else:
+        emit("\n".join(f"{submitter.backend.describe(o)}\n{o.job.script}" for o in orders))
