@@ -143,6 +143,9 @@ def _take_overcome(attempt: Attempt, progress: Progress | None) -> Attempt:
 
 def last_step(job: LoggedJob | None, progress: Progress | None) -> int | None:
     """The step at which the job ends: the later of the solved one and the trainer's own."""
+    # A phase may give Megatron more steps than it is to run, to size the data for the whole run.
+    if job and job.last_step and progress and progress.exits_early:
+        return job.last_step
     return max((progress and progress.planned) or 0, (job and job.last_step) or 0) or None
 
 
@@ -165,8 +168,10 @@ def _is_complete(log: Log, job: LoggedJob | None, progress: Progress | None) -> 
 def trained_nothing(log: Log, job: LoggedJob | None) -> bool:
     """Whether the log proves that no step was trained, since a checkpoint had them all."""
     start, end = log.attempts[0].start_step, log.attempt.saved_step
-    if start is None or any(attempt.has_steps for attempt in log.attempts):
+    if any(attempt.has_steps for attempt in log.attempts):
         return False
+    if not start:  # a job that starts and ends at 0 may simply save nothing
+        return log.attempt.trainer_was_idle and len(log.attempts) == 1
     last = last_step(job, find_progress(log)[1])
     return start == end or (last is not None and start >= last)
 

@@ -84,6 +84,7 @@ class Attempt:
     saved_step: int | None = None  # the step of the checkpoint that it left
     has_steps: bool = False
     trainer_done: bool = False  # it printed what it prints after its training loop
+    trainer_was_idle: bool = False  # its summary shows that it had no step left to train
     exit_ok: bool = False
     saved_last_step: bool = False
     restarts: bool = False  # another attempt is to follow

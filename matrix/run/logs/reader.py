@@ -30,7 +30,7 @@ _OTHER_ARCHIVES = {
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # What a web page, a chat or a console's box leaves in pasted text.
 _PASTED = dict.fromkeys("\t\xa0\u2002\u2003\u2007\u2009\u202f\u3000│", " ")
-_PASTED |= dict.fromkeys("\u200b\ufeff", "") | dict.fromkeys("\u2018\u2019", "'")
+_PASTED |= dict.fromkeys("\0\u200b\ufeff", "") | dict.fromkeys("\u2018\u2019", "'")
 _PREFIXES = re.compile(rf"\n(?: *(?:{LINE_PREFIX}))+")
 # A line's shape is what is left when all its digits are 0, hexadecimal ones included.
 _SHAPE = bytes.maketrans(hexdigits.encode(), b"0" * len(hexdigits))
@@ -128,7 +128,9 @@ def _blocks(log: Log, file: io.BufferedReader) -> Iterator[tuple[str, str]]:
     """Each block, and the start of the next. It ends at a line's end, unless the line is huge."""
     decoder, checksum, ahead = None, 0, ""
     for data in _chunks(log, file):
-        decoder = decoder or codecs.getincrementaldecoder(detect_encoding(data))("replace")
+        # A log that was truncated while its job wrote on starts with zero bytes.
+        start = data.lstrip(b"\0") if data.startswith(bytes(4)) else data
+        decoder = decoder or codecs.getincrementaldecoder(detect_encoding(start))("replace")
         checksum = zlib.crc32(data, checksum)
         text = ahead + decoder.decode(data)
         limit = max(len(text) - MAX_LOG_MESSAGE, 0)

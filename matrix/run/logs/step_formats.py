@@ -219,6 +219,10 @@ def _read_bridge_memory(log: Log, match: Match) -> None:
     )
 
 
+def _read_early_exit(log: Log, _: Match) -> None:
+    log.progress_of(MEGATRON).exits_early = True
+
+
 def _read_ramp(log: Log, _: Match) -> None:
     log.batch_ramps = True
 
@@ -301,7 +305,7 @@ def _read_bar(log: Log, match: Match) -> None:
         log.advance(HUGGING_FACE, step)
         # The Trainer's log names no step. The bar that is drawn right after it does.
         zero_lr = log.progress[HUGGING_FACE].zero_lr
-        if log.notes.pop("log_line", None) == (zero_lr and zero_lr.line) and zero_lr:
+        if log.notes.pop("just_logged", False) and zero_lr and zero_lr.reports == 1:
             zero_lr.step = step
     else:
         source = _bar(steps)
@@ -321,12 +325,12 @@ def _read_hf_log(log: Log, match: Match) -> None:
     if match[1] == "train_runtime":
         # It prints a summary even if its checkpoint was at the last step, with a loss of 0.
         if not log.attempt.has_steps and number(_HF_MEAN_LOSS(match[3])) == 0:
-            log.attempt.saved_step = log.attempt.start_step = log.attempt.start_step or step or 0
+            log.attempt.trainer_was_idle = True
         else:
             log.advance(HUGGING_FACE, step)
         log.attempt.trainer_done = True
         return
-    log.notes["log_line"] = log.line
+    log.notes["just_logged"] = True
     loss, grad_norm = number(match[2]), number(_HF_GRAD_NORM(match[3]))
     if loss == 0 and grad_norm is not None and not isfinite(grad_norm):
         loss = nan  # its logging_nan_inf_filter prints such a loss as 0
@@ -445,6 +449,8 @@ STEP_FORMATS = (
     _setting(MEGATRON, "world_size", "world", rf"using world size: {COUNT}, data-parallel"),
     _setting(MEGATRON, "global_batch", "_size", rf" global_batch_size{_ARGUMENT}{COUNT}"),
     _setting(MEGATRON, "lr", "." * 40, rf" lr{_ARGUMENT}{NUMBER}"),
+    Format("exit_interval", rf" exit_interval{_ARGUMENT}\d", _read_early_exit),
+    Format("exiting", r"exiting program at iteration \d", _read_early_exit),
     Format("rampup", rf" rampup_batch_size{_ARGUMENT}\[", _read_ramp),
     Format("_size_schedule", rf" step_batch_size_schedule{_ARGUMENT}\d", _read_ramp),
     _setting(DEEPSPEED, "global_batch", "train_batch", rf" train_batch_size{_ARGUMENT}{COUNT}"),

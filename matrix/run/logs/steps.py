@@ -98,6 +98,7 @@ class Progress:
         self.step: int | None = None  # the latest
         self.last_line = 0  # of the latest loss
         self.planned: int | None = None  # the last step, by the trainer's own word
+        self.exits_early = False  # it was told to exit before that step
         self.interval = 1  # steps from one report to the next
         self.steps_run: Counter[int] = Counter()  # by attempt
         self.curve: dict[int, float] = {}  # loss by step, thinned out evenly

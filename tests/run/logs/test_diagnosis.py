@@ -403,6 +403,7 @@ def scheduled(rates):
 def test_a_learning_rate_that_is_stuck_at_zero():
     found = findings(scheduled([3e-5, 2e-5, 1e-5, *[0.0] * 17]))["lr-zero"]
     assert found["message"] == "the learning rate is 0 from step 400 of 2,000"
+    assert kinds(scheduled([1e-5, *[0.0] * 19]).replace("\n", "\r")) == ["lr-zero"]
     assert kinds(megatron([1] * 100, lr=0)) == ["lr-zero"]
 
 
@@ -466,3 +467,16 @@ def test_the_trainers_final_speeds_show_its_batch(samples_per_s, steps_per_s, is
 def test_a_job_that_trained_no_step_has_not_completed(log):
     run = diagnosed(log, JOB, last_step=20)
     assert (run.status, "trained no step" in run.reason) == ("unfinished", True)
+
+
+def test_megatron_may_be_told_to_exit_before_its_own_last_step():
+    log = megatron([1] * 20) + "[exiting program at iteration 20] datetime: 2025-01-01 10:00:00\n"
+    assert diagnosed(log, JOB, last_step=20).status == "completed"
+    assert diagnosed(log, JOB, last_step=40).status == "unfinished"
+    assert diagnosed(megatron([1] * 20), JOB, last_step=20).status == "unfinished"
+
+
+def test_a_job_that_saves_nothing_may_still_have_trained():
+    line = "jobmatrix-attempt: attempt=1"
+    log = f"{line} step=0 time=1\nworking\n{line} ended=exit-0 step=0 time=9 next=finished\n"
+    assert diagnosed(log, JOB, last_step=20).status == "completed"

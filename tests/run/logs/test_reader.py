@@ -116,3 +116,7 @@ def test_a_damaged_log_gives_finite_figures_and_no_traceback(seed):
         found = findings(bytes(log))
         json.dumps(found, allow_nan=False)
         assert found.get("speed", {}).get("step_s", 1) > 0
+
+
+def test_a_log_that_was_truncated_under_its_writer():
+    assert findings(bytes(4096) + new_oom().encode()) == findings(new_oom())
