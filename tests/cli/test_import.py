@@ -40,4 +40,4 @@ def test_the_only_rate_is_that_of_a_job_whose_batch_does_not_divide(jobmatrix, w
         """,
     )
     result = jobmatrix("import", "ci.yml")
-    assert (result.status, "a rate that a spec can hold" in result.err) == (1, True)
+    assert (result.status, "a learning rate that a spec can hold" in result.err) == (1, True)

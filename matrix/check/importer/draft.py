@@ -32,7 +32,7 @@ _COMMENTS = {
     "launch": "How each job starts.",
     "pinned": "These jobs are split or laid out differently from the rest.",
 }
-_BARE_KEYS = ("trainer", "precision", "sharding", "recompute", "rule", "gpu")
+_BARE_KEYS = ("trainer", "precision", "sharding", "recompute", "rule", "gpu", "family", "launcher")
 
 
 def draft_spec(
@@ -78,6 +78,18 @@ def draft_spec(
         "pinned": pinned,
     }
     return {key: value for key, value in spec.items() if value}
+
+
+def lost_variables(spec: Data, jobs: Sequence[ImportedJob]) -> dict[str, ImportedJob]:
+    """The variables that a draft has no place for, each with the first job that sets it."""
+    phases = {phase["name"]: phase for phase in spec["phases"]}
+    lost: dict[str, ImportedJob] = {}
+    for job in jobs:
+        scopes = (spec, spec["node_types"][job.intended.node_type], phases[job.intended.phase])
+        for name in job.variables:
+            if not any(name in scope.get("variables", ()) for scope in scopes):
+                lost.setdefault(name, job)
+    return lost
 
 
 def _constant_keys(keys: Iterable[str], groups: Collection[Sequence[ImportedJob]]) -> set[str]:
@@ -210,7 +222,7 @@ def _pins(
         intended, ceiling = job.intended, phase.get("max_micro_batch", {})
         ceiling = ceiling if isinstance(ceiling, int) else ceiling.get(intended.node_type, 0)
         sizes = micro_batches(trainer, job.per_gpu_batch or 1)
-        fixed = {key: getattr(intended.training, key) for key in varying}
+        fixed = {key: value for key in varying if (value := getattr(intended.training, key))}
         if intended.micro_batch not in (
             None,
             max((s for s in sizes if s <= ceiling), default=None),
@@ -252,12 +264,12 @@ def _styled(key: str, value: Any, depth: int, owner: str = "") -> Any:
     if isinstance(value, dict):
         styled = CommentedMap((k, _styled(k, v, depth + 1, key)) for k, v in value.items())
         flat = (
-            key not in ("phases", "variables", "node_types", "variants", "launch")
+            key not in ("phases", "variables", "node_types", "variants", "launch", "slurm")
             and "variables" not in value
         )
     elif isinstance(value, list):
         styled = CommentedSeq(_styled(key, item, depth + 1, owner) for item in value)
-        flat = depth > 0
+        flat = depth > 0 and key != "setup"
     else:
         bare = type(value) is not str or (key in _BARE_KEYS and owner != "variables")
         return value if bare else DoubleQuotedScalarString(value)

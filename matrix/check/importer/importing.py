@@ -1,50 +1,48 @@
 """From a CI file or a folder of scripts to a spec, proved by rendering it and reading that back."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.api import render
 from matrix.catalog.lookup import canonical_name
 from matrix.catalog.trainers import Trainer, find_trainer
-from matrix.check.importer.draft import PLACEHOLDER_GPU, Data, as_comments, draft_spec, write_spec
+from matrix.check.importer.draft import (
+    PLACEHOLDER_GPU,
+    Data,
+    as_comments,
+    draft_spec,
+    lost_variables,
+    write_spec,
+)
 from matrix.check.importer.jobs import (
     ImportedJob,
-    JobValues,
     choose_workload,
     file_leftovers,
+    left_out,
     read_jobs,
-    read_values,
+    with_variables,
 )
 from matrix.check.importer.launch import import_launch
-from matrix.check.importer.sweeps import RunPoint, join_points, split_points
+from matrix.check.importer.model import import_model
+from matrix.check.importer.proof import Proof, prove
+from matrix.check.importer.sweeps import join_points, split_points
+from matrix.check.importer.variants import as_variants
 from matrix.check.infer.job import InferredJob
-from matrix.check.infer.matrix import Matrix, assumptions, infer_matrix
+from matrix.check.infer.matrix import Matrix, assumptions
 from matrix.check.infer.peers import group_by
-from matrix.check.infer.rates import show_rate
+from matrix.check.infer.rates import LrScaling
 from matrix.check.infer.settings import Options
-from matrix.check.readers.formats import read_document
 from matrix.check.readers.secrets import Secrets
+from matrix.check.readers.shell.tracing import Word
 from matrix.check.rules import FILE_RULES, names_of
 from matrix.check.validator.checking import check_matrix
 from matrix.check.validator.files import File, Inputs, no_job_in
-from matrix.plan.solver.solve import attempt
-from matrix.plan.spec.load import parse_spec
 from matrix.plan.spec.types import Launch
-from matrix.text.numbers import Rate
-from matrix.text.problem import InputError, JobmatrixError, Location, Problem, Severity
+from matrix.text.problem import InputError, JobmatrixError, Location, Problem
 from matrix.text.source import Source
-from matrix.text.wording import count, listing, slug, some
+from matrix.text.wording import count, some
 from matrix.text.yaml import collector_paused
-
-_Rendered = tuple[str, JobValues]
-# A job is paired with its rendered twin by all its values, or else by fewer and fewer.
-_PAIRING_KEYS: tuple[Callable[[JobValues], object], ...] = (
-    lambda values: values._replace(node_type=slug(values.node_type)),
-    lambda values: values.grid_cell,
-    lambda values: values.size,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,25 +54,79 @@ class ImportResult:
     assumptions: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class _Draft:
+    """It holds nothing that keeps a file's tree alive while the proof builds another."""
+
+    spec: Data
+    jobs: list[ImportedJob]
+    words: dict[str, list[Word]]
+    problems: list[Problem]
+    assumptions: tuple[str, ...]
+    secrets: Secrets
+
+
 def import_matrix(file: File, options: Options, workload: str | None = None) -> ImportResult:
     """Raises JobmatrixError when the file has no job from which a spec could be made."""
+    origin = f"Imported by jobmatrix from {Path(os.path.realpath(name_of(file))).name}."
     with collector_paused():
-        spec, jobs, problems, assumed, secrets = _draft(file, options, workload)
-        origin = f"Imported by jobmatrix from {Path(os.path.realpath(name_of(file))).name}."
-        advice = list(_still_to_add(spec, jobs))
-        body = secrets.hide(write_spec(spec))
-        same, differences = _prove(as_comments([origin, *advice]) + body, jobs)
-    problems += differences
+        draft = _draft(file, options, workload, moves_checkpoints=False)
+        proof = _prove(draft)
+        if any("$CHECKPOINT_DIR" in problem.hint for problem in _errors(proof)):
+            draft = _draft(file, options, workload, moves_checkpoints=True)
+            proof = _prove(draft)
+        if "model" in draft.spec and _errors(proof):
+            hint = f"with it, {_errors(proof)[0].message}"
+            note = left_out("the model's shape", None, hint, "note")
+            spec = {key: value for key, value in draft.spec.items() if key != "model"}
+            plain = replace(draft, spec=spec, problems=[*draft.problems, note])
+            if not _errors(without := _prove(plain)):
+                draft, proof = plain, without
+    problems = _each_once([*draft.problems, *proof.problems])
     if any(problem.severity != "note" for problem in problems):
         origin += " It differs; `jobmatrix import` lists how."  # a new line would shift the errors
-    text = as_comments([origin, *advice]) + body
-    return ImportResult(text, len(jobs), same, tuple(map(secrets.hide_in, problems)), assumed)
+    hidden = tuple(map(draft.secrets.hide_in, problems))
+    return ImportResult(
+        _text(draft, origin), len(draft.jobs), proof.same, hidden, draft.assumptions
+    )
+
+
+def _text(draft: _Draft, first_line: str) -> str:
+    advice = _still_to_add(draft.spec, draft.jobs)
+    return as_comments([first_line, *advice]) + write_spec(draft.spec)
+
+
+def _prove(draft: _Draft) -> Proof:
+    return prove(_text(draft, ""), draft.jobs, draft.words)
+
+
+def _errors(proof: Proof) -> list[Problem]:
+    return [problem for problem in proof.problems if problem.severity == "error"]
+
+
+def _each_once(problems: Sequence[Problem]) -> list[Problem]:
+    """A line that several scripts have alike is reported in the first."""
+
+    def identity(problem: Problem) -> object:
+        place = problem.location
+        if problem.rule != "import-left-out" or place is None:
+            return id(problem)
+        return problem.message, problem.hint, place.excerpt.strip()
+
+    merged = []
+    for first, *others in group_by(problems, identity).values():
+        files = {each.location.file for each in (first, *others) if each.location}
+        also = f" (likewise in {count(len(files) - 1, 'other file')})" if len(files) > 1 else ""
+        merged.append(replace(first, message=first.message + also))
+    return merged
 
 
 def _still_to_add(spec: Data, jobs: list[ImportedJob]) -> Iterator[str]:
-    """Kept in the spec, since it outlives the notes on the terminal."""
+    """Advice for the head of the spec, which outlives the notes on the terminal."""
     if not any("model" in part for part in (spec, *spec.get("variants", {}).values())):
         yield "Add `model:` to get memory and time estimates; `jobmatrix list` names them."
+    if isinstance(spec.get("model"), dict) and "vocab" not in spec["model"]:
+        yield "Add `vocab:` to the model; the flags do not give it, and the estimates need it."
     if "launch" not in spec:
         yield f"Add `launch:` with a command or script; until then jobs submit {Launch().script}."
     if unknown := {job.intended.node_type: None for job in jobs if job.divides and not job.gpu}:
@@ -102,71 +154,79 @@ def _spec_trainer(job: InferredJob) -> Trainer:
     return job.trainer if is_listed else find_trainer("generic")
 
 
-def _draft(
-    file: File, options: Options, workload: str | None
-) -> tuple[Data, list[ImportedJob], list[Problem], tuple[str, ...], Secrets]:
-    """Nothing that it returns keeps the file's tree alive while the proof builds another."""
+def _draft(file: File, options: Options, workload: str | None, moves_checkpoints: bool) -> _Draft:
     read = _read(file, options)
     secrets = Secrets(source.text for each in read.documents for source in each.sources)
     found = list(map(secrets.hide_in, check_matrix(read)))
     name, written = choose_workload(read, workload)
-    by_name: dict[str, ImportedJob] = {}  # the points of a sweep may share a job
-    drafts: dict[RunPoint, tuple[Data, Sequence[InferredJob]]] = {}
-    uneven: dict[str, None] = {}
-    left_out: dict[str, None] = {}
-    for point, some_written in split_points(written).items():
-        jobs, scalings = read_jobs(some_written)
-        rated = {j.intended.phase for j in jobs if j.intended.lr and j.intended.global_batch}
-        jobs = [job for job in jobs if job.intended.phase in rated and job.intended.global_batch]
-        by_name |= {job.name: job for job in jobs}
-        # The only rate of a phase may be that of a job which no spec can hold.
-        rated = {job.intended.phase for job in jobs if job.divides and job.intended.lr}
-        if runnable := [job for job in jobs if job.divides and job.intended.phase in rated]:
-            draft = draft_spec(name, _spec_trainer(written[0]), runnable, scalings)
-            drafts[point] = draft, [job for job in some_written if job.name in by_name]
-            uneven |= dict.fromkeys(_uneven_phases(draft))
-            left_out |= dict.fromkeys(_spec_leftovers(draft, runnable))
+    points = {point: _importable(jobs) for point, jobs in split_points(written).items()}
+    by_name = {job.name: job for jobs, _, _ in points.values() for job in jobs}
+    runnable = {job.name for _, jobs, _ in points.values() for job in jobs}
     place = Location(name_of(file))
-    if not drafts:
-        message = "no job has a size, a batch and a rate that a spec can hold"
+    if not runnable:
+        message = "no job has a size, a batch and a learning rate that a spec can hold"
         reasons = [p for p in found if p.severity == "error" or p.rule == "unchecked"]
         raise JobmatrixError(
             *reasons, *[Problem("import", "error", message, place)] * bool(read.jobs)
         )
     written = [job for job in written if job.name in by_name]
-    spec = join_points(drafts)
-    launch, unlaunched = import_launch(written)
-    spec |= launch
+    kept = [job for job in written if job.name in runnable]
+    folder = None if isinstance(file, Source) or not Path(file).is_dir() else Path(file)
+    launch = import_launch(kept, read.jobs, folder, secrets, moves_checkpoints)
     # A slip in the YAML is read as GitLab reads it, so the spec inherits its effect.
     traps = {*names_of(*FILE_RULES), "node-type", "conflicting-setting", "allocation"}
     problems = [
         replace(p, severity="warning") for p in found if p.rule in traps and p.severity == "error"
     ]
-    hint = "check that each is meant"
-    problems += [Problem("import-uneven", "warning", m, place, hint=hint) for m in uneven]
-    notes: dict[str, Severity] = dict.fromkeys([*file_leftovers(read, written), *left_out], "note")
-    problems += [
-        Problem("import-left-out", severity, f"not carried over: {what}", place)
-        for what, severity in (notes | unlaunched).items()
-    ]
-    return spec, list(by_name.values()), problems, tuple(assumptions([read])), secrets
+    trainer, drafts = _spec_trainer(written[0]), {}
+    for point, (_, jobs, scalings) in points.items():
+        jobs = [with_variables(job, launch.variables.get(job.name, {}), secrets) for job in jobs]
+        by_name |= {job.name: job for job in jobs}
+        if not jobs:
+            continue
+        grid = draft_spec(name, trainer, jobs, scalings)
+        variants = None if point else as_variants(grid, trainer, jobs, scalings)
+        names = {job.name for job in jobs}
+        drafts[point] = variants or grid, [job for job in written if job.name in names]
+        problems += _spec_leftovers(grid, jobs, keeps_variables=variants is not None)
+        for message in () if variants else _uneven_phases(grid):
+            hint = "check that each is meant"
+            problems.append(Problem("import-uneven", "warning", message, place, hint=hint))
+    spec = join_points(drafts) | launch.keys
+    if model := import_model(kept):
+        spec = {key: spec[key] for key in ("version", "name")} | {"model": model} | spec
+    problems += [*file_leftovers(read, written), *launch.problems]
+    assumed = tuple(assumptions([read]))
+    problems = list(dict.fromkeys(problems))
+    return _Draft(spec, list(by_name.values()), launch.words, problems, assumed, secrets)
 
 
-def _spec_leftovers(spec: Data, jobs: Sequence[ImportedJob]) -> Iterator[str]:
-    phases = {phase["name"]: phase for phase in spec["phases"]}
-    lost: dict[str, None] = {}
+def _importable(
+    written: Sequence[InferredJob],
+) -> tuple[list[ImportedJob], list[ImportedJob], dict[str, LrScaling]]:
+    """The jobs with a batch and a learning rate, those of them that can run, and their scaling."""
+    jobs, scalings = read_jobs(written)
+    with_lr = {job.intended.phase for job in jobs if job.intended.lr and job.intended.global_batch}
+    jobs = [job for job in jobs if job.intended.phase in with_lr and job.intended.global_batch]
+    # A phase's only learning rate may be that of a job which no spec can hold.
+    with_lr = {job.intended.phase for job in jobs if job.divides and job.intended.lr}
+    return jobs, [job for job in jobs if job.divides and job.intended.phase in with_lr], scalings
+
+
+def _spec_leftovers(
+    spec: Data, jobs: Sequence[ImportedJob], keeps_variables: bool
+) -> Iterator[Problem]:
+    """What these jobs have, and the spec has no place for."""
+    for name, job in () if keeps_variables else lost_variables(spec, jobs).items():
+        hint = "it follows neither the node type nor the phase"
+        yield left_out(f"the variable {name}", job.location, hint)
+    node_types = spec["node_types"]
     for job in jobs:
-        scopes = (spec, spec["node_types"][job.intended.node_type], phases[job.intended.phase])
-        given = {name for scope in scopes for name in scope.get("variables", ())}
-        lost |= dict.fromkeys(name for name in job.variables if name not in given)
-    if lost:
-        yield f"the variables {some([*lost])}, which follow neither the node type nor the phase"
-    if any(
-        list(job.tags) != spec["node_types"][job.intended.node_type].get("tags", []) for job in jobs
-    ):
-        yield "tags that differ among the jobs of one node type"
+        if list(job.tags) != node_types[job.intended.node_type].get("tags", []):
+            yield left_out("this job's tags", job.location, "others of its node type have others")
     for name in dict.fromkeys(job.intended.node_type for job in jobs if not job.gpu):
-        yield f"the GPU of {name}, which the file never names: {PLACEHOLDER_GPU} stands in for it"
+        message = f"the files never name the GPU of {name}, so {PLACEHOLDER_GPU} stands in for it"
+        yield Problem("import-left-out", "note", message, hint="correct `gpu:` in the spec")
 
 
 def _uneven_phases(spec: Data) -> Iterator[str]:
@@ -180,64 +240,3 @@ def _uneven_phases(spec: Data) -> Iterator[str]:
                     f"phase {phase['name']} has {key} {some([str(v) for v in values])}, "
                     "in no full sweep and with no clear majority"
                 )
-
-
-def _prove(text: str, jobs: Sequence[ImportedJob]) -> tuple[int, list[Problem]]:
-    """How many jobs come back exactly as they were written, and how the others differ."""
-    rendered, problems = _render(text)
-    free = dict(rendered)
-    pairs: dict[str, _Rendered] = {}
-    for key in _PAIRING_KEYS:
-        waiting = group_by(reversed(free.items()), lambda twin: key(twin[1]))  # noqa: B023
-        for job in jobs:
-            if job.name not in pairs and (found := waiting.get(key(job.intended))):
-                pairs[job.name] = found.pop()
-                del free[pairs[job.name][0]]
-    differences = [problem for job in jobs for problem in _compare(job, pairs.get(job.name))]
-    problems += differences
-    if free:
-        message = f"the spec renders {count(len(free), 'job')} that the file lacks: {some([*free])}"
-        problems.append(Problem("import-differs", "warning", message))
-    if renamed := [f"{old} to {new}" for old, (new, _) in pairs.items() if old != new]:
-        message = f"rendering renames {count(len(renamed), 'job')}, such as {renamed[0]}"
-        problems.append(Problem("import-differs", "note", message))
-    return len(jobs) - len(differences), problems
-
-
-def _render(text: str) -> tuple[list[_Rendered], list[Problem]]:
-    solution = attempt(parse_spec(Source("<spec>", text)))
-    problems = [problem for problem in solution.problems if problem.severity == "error"]
-    if not solution.jobs:
-        return [], problems
-    output = Source("<rendered>", render(solution))
-    del solution
-    read = infer_matrix([read_document(output)], Options())
-    return [(job.name, read_values(job)) for job in read.jobs], problems
-
-
-def _compare(job: ImportedJob, rendered: _Rendered | None) -> Iterator[Problem]:
-    if rendered is None:
-        reason = "which repeats another or fits no grid"
-        if not job.divides:
-            batch = job.intended.global_batch
-            reason = f"as global batch {batch:,} does not divide among {job.dp:,}"
-        message = f"the spec has no job for this one, {reason}"
-        yield Problem("import-differs", "warning", message, job.location, job.name)
-        return
-    new = rendered[1].by_key()
-    changes = [
-        f"{key.replace('_', ' ')} {_shown(old)} becomes {_shown(new[key])}"
-        for key, old in job.written.by_key().items()
-        if old != new[key] and key != "node_type"
-    ]
-    if changes:
-        outlier = job.written != job.intended
-        hint = "it is an outlier, so the spec follows the other jobs" if outlier else ""
-        message = f"not carried over as written: {listing(changes, 'and')}"
-        yield Problem("import-differs", "warning", message, job.location, job.name, hint)
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, Rate):
-        return show_rate(value)
-    return f"{value:,}" if isinstance(value, int) else str(value or "(none)")

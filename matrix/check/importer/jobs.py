@@ -15,10 +15,11 @@ from matrix.check.infer.peers import group_by
 from matrix.check.infer.rates import LrScaling, find_scaling
 from matrix.check.infer.vocabulary import NODE_TYPE_VARIABLES
 from matrix.check.readers.description import Value
+from matrix.check.readers.secrets import Secrets
 from matrix.core.layout import LAYOUT_KEYS, Training
 from matrix.text.credentials import is_credential
 from matrix.text.numbers import Rate
-from matrix.text.problem import Location, input_error
+from matrix.text.problem import Location, Problem, Severity, input_error
 from matrix.text.wording import choose_from, count, quoted, slug, some
 
 T = TypeVar("T")
@@ -110,7 +111,7 @@ def _workload_name(matrix: Matrix, job: InferredJob) -> str:
 def read_values(job: InferredJob) -> JobValues:
     return JobValues(
         phase=job.phase or "1",
-        node_type=job.node_type or f"gpu{job.gpus_per_node}",
+        node_type=job.node_type or _node_type_name(job),
         nodes=job.nodes or 0,
         gpus_per_node=job.gpus_per_node or 0,
         global_batch=job.global_batch,
@@ -120,6 +121,13 @@ def read_values(job: InferredJob) -> JobValues:
         seq_len=job.counts.get("seq_len"),
         steps=job.counts.get("steps"),
     )
+
+
+def _node_type_name(job: InferredJob) -> str:
+    """`8xa100`, or `gpu8` if the GPU is not known."""
+    if job.gpu:
+        return f"{job.gpus_per_node}x{job.gpu.name.partition('-')[0]}"
+    return f"gpu{job.gpus_per_node}"
 
 
 def read_jobs(jobs: Sequence[InferredJob]) -> tuple[list[ImportedJob], dict[str, LrScaling]]:
@@ -156,10 +164,9 @@ def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
     chosen = [value for asked in job.choices.values() for value in asked.values() if value]
     solved = {value.name for value in (*job.settings.values(), *chosen)}
     kept = {s.variable for s in job.trainer.settings if not s.optional}
-    given = job.description.variables
+    given = job.description.variables  # a launch's own exports come with its command
     if not job.command.is_ci:
-        exported = job.command.variables.items()
-        given = {n: v for n, v in exported if v.known and "$" not in v.text and n[:6] != "SLURM_"}
+        given = {n: v for n, v in given.items() if v.known and "$" not in v.text}
     solved |= kept
     variables = {
         name: _portable(name, given, kept)
@@ -167,8 +174,19 @@ def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
         if name not in solved and name not in _DERIVED and not name.startswith("JOBMATRIX_")
         if not is_credential(name)
     }
+    for quantity, value in job.settings.items() if not job.command.is_direct else ():
+        # A script that cannot be seen may read a setting under the name that it has now.
+        setting = job.trainer.setting(quantity)
+        if setting and value.name in given and setting.variable not in ("", value.name):
+            variables[value.name] = f"${setting.variable}"
     tags, stated = tuple(tag.text for tag in job.description.tags), frozenset(job.choices)
     return ImportedJob(job.name, job.location, written, intended, stated, job.gpu, variables, tags)
+
+
+def with_variables(job: ImportedJob, more: Mapping[str, str], secrets: Secrets) -> ImportedJob:
+    """The job with its launch's variables too, and with `$NAME` for a credential in any value."""
+    variables = {name: secrets.hide(text) for name, text in {**job.variables, **more}.items()}
+    return replace(job, variables=variables)
 
 
 def _portable(name: str, variables: Mapping[str, Value], kept: Container[str]) -> str:
@@ -203,31 +221,49 @@ def _resized_by_name(jobs: Sequence[InferredJob], imported: list[ImportedJob]) -
     return resized
 
 
-def file_leftovers(matrix: Matrix, jobs: Sequence[InferredJob]) -> Iterator[str]:
+def left_out(
+    what: str, place: Location | None, hint: str = "", severity: Severity = "warning"
+) -> Problem:
+    return Problem("import-left-out", severity, f"not carried over: {what}", place, hint=hint)
+
+
+def file_leftovers(matrix: Matrix, jobs: Sequence[InferredJob]) -> Iterator[Problem]:
+    """What the files hold beside these jobs' settings and commands."""
     document, taken = matrix.documents[0], {job.name for job in jobs}
-    training = {job.name for job in matrix.jobs}
+    whole, training = Location(matrix.name), {job.name for job in matrix.jobs}
     if others := [each.job.name for each in matrix.commands if each.job.name not in training]:
-        yield f"{count(len(others), 'job')} not for training: {some(others)}"
-    if others := [job.name for job in matrix.jobs if job.name not in taken]:
-        yield (
-            f"{count(len(others), 'job')} of another workload or trainer (see --workload), "
-            f"or with a size or a layout that a spec cannot hold: {some(others)}"
-        )
-    if names := sorted(document.missing_templates):
-        yield f"what is in the undefined anchors {some(names)}"
-    yield from (gap.message for gap in document.unread)
-    renamed = {
-        f"{value.name} (now {setting.variable})": None
-        for job in jobs
-        for quantity, value in job.settings.items()
-        if (setting := job.trainer.setting(quantity)) and value.name in job.description.variables
-        if value.name != setting.variable
+        what = f"{count(len(others), 'job')} not for training: {some(others)}"
+        yield left_out(what, whole, severity="note")
+    alike = {
+        job.name for some_jobs in matrix.workloads if jobs[0] in some_jobs for job in some_jobs
     }
-    if renamed:
-        yield f"the variable names {some([*renamed])}"
-    keywords = {*document.keywords, *(word for job in jobs for word in job.description.keywords)}
-    if keywords:
-        yield f"the keyword{'s' * (len(keywords) > 1)} {some(sorted(keywords))}"
+    for job in matrix.jobs:
+        if job.name in alike and job.name not in taken:
+            hint = "its trainer differs, or its size, batch or learning rate is not known"
+            yield left_out(f"the job {job.name}", job.location, hint)
+    if others := [job.name for job in matrix.jobs if job.name not in taken | alike]:
+        what = f"{count(len(others), 'job')} of another workload: {some(others)}"
+        yield left_out(what, whole, "choose one with --workload", "note")
+    if names := sorted(document.missing_templates):
+        yield left_out(f"what is in the undefined anchors {some(names)}", whole, severity="note")
+    yield from (left_out(gap.message, gap.place.location) for gap in document.unread)
+    for job in jobs:
+        yield from _credentials_left_out(job)
+    keywords = dict.fromkeys(document.keywords, whole)
+    for job in reversed(jobs):
+        keywords |= dict.fromkeys(job.description.keywords, job.location)
+    for keyword, place in sorted(keywords.items()):
+        # `render` writes a generated job's keywords again, and an image becomes the container.
+        if not (keyword == "image" and jobs[0].command.is_direct and place is not whole):
+            severity: Severity = "note" if jobs[0].is_generated else "warning"
+            yield left_out(f"the keyword {keyword}", place, "see the spec's `gitlab`", severity)
+
+
+def _credentials_left_out(job: InferredJob) -> Iterator[Problem]:
+    for name, value in job.description.variables.items():
+        if is_credential(name):
+            hint = "it is a credential; set it among the project's masked variables"
+            yield left_out(f"the value of {name}", value.location, hint)
 
 
 def commonest(values: Iterable[T]) -> T:

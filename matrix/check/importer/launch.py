@@ -1,148 +1,294 @@
-"""A spec's `launch` and `slurm`, from how the imported jobs start."""
+"""A spec's `launch` and `slurm`: one command and one setup that give every job its own again."""
 
 import re
-import shlex
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
 
-from ruamel.yaml.scalarstring import FoldedScalarString
+from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
 
+from matrix.check.importer.allocation import container_of, import_slurm, launcher_leftovers
+from matrix.check.importer.checkpoints import checkpoint_root, saved_in, with_own_checkpoints
 from matrix.check.importer.draft import Data
+from matrix.check.importer.jobs import commonest, left_out
+from matrix.check.importer.script import Script, ScriptImporter, locate, trace_job
+from matrix.check.importer.words import Differences, flag_of, merged, reference, shell_text
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.size import tasks_are_ranks
-from matrix.check.infer.vocabulary import plain_name
-from matrix.check.readers.description import Value
+from matrix.check.readers.secrets import Secrets
+from matrix.check.readers.shell.tracing import Part, Word
 from matrix.core.batch import FACTORS, RATES
-from matrix.text.problem import Severity
-from matrix.text.wording import some
+from matrix.text.problem import Problem
 
 _SBATCH = re.compile(r"sbatch\b[^\n;&|]* ([\w./-]+\.(?:sub|sbatch|slurm|sh))\s*")
 _CONTINUES = re.compile(r"\bfirst_step=[1-9]")  # in a generated script
-_ONLY_VARIABLES = re.compile(r"(?:[\w./:,=@+-]|\$\w+|\$\{\w+\})*")
-_CHECKPOINT_FLAGS = ("output_dir", "out_dir", "save", "save_dir", "checkpoint_dir")
-_SLURM_KEYS = {"--partition": "partition", "--account": "account", "--time": "time_limit"}
-_SLURM_OPTIONS = ("--constraint", "--cpus-per-task", "--hint", "--mem", "--qos", "--reservation")
-_LONG = {"-p": "--partition", "-A": "--account", "-t": "--time", "-C": "--constraint"}
-_OTHER_LINES = "the scripts' other lines and options: see `launch.setup` and `slurm.options`"
-_NO_LAUNCH = "the script: give the training command, or your sbatch script, under `launch`"
+_GIVE_LAUNCH = "give the training command, or your sbatch script, under `launch`"
+_FlagKey = tuple[str, int]  # a flag, and how often it has come before
 
 
-def import_launch(jobs: Sequence[InferredJob]) -> tuple[Data, dict[str, Severity]]:
-    """The spec's keys, and what they leave out."""
-    keys, left_out = _launch(jobs)
-    scripts = {text for job in jobs if job.is_generated for text in job.description.script}
-    if any(map(_CONTINUES.search, scripts)):
-        left_out["`continues`: add it, and give each phase only its own steps"] = "warning"
+@dataclass
+class ImportedLaunch:
+    keys: Data = field(default_factory=dict)  # `launch` and `slurm`
+    problems: list[Problem] = field(default_factory=list)
+    # By the job's name: the variables that it needs, and the words that it gives its trainer.
+    variables: dict[str, dict[str, str]] = field(default_factory=dict)
+    words: dict[str, list[Word]] = field(default_factory=dict)
+
+
+def import_launch(
+    jobs: Sequence[InferredJob],
+    others: Sequence[InferredJob],
+    folder: Path | None,
+    secrets: Secrets,
+    moves_checkpoints: bool,
+) -> ImportedLaunch:
+    """`others` are all the training jobs of the same files, and `folder` the one that was given.
+
+    `moves_checkpoints` gives each run a checkpoint directory of its own, in the command's place.
+    """
+    first = jobs[0]
+    if first.is_generated:
+        return ImportedLaunch(problems=list(_lost_from_generated(jobs)))
+    if name := _submitted_script(jobs):
+        slurm, problems = import_slurm(jobs)
+        keys = {"launch": {"script": name}} | ({"slurm": slurm} if slurm else {})
+        return ImportedLaunch(keys, problems)
+    programs = {Path(job.command.program).name for job in others}
+    solved = _solved_variables(jobs)
+    scripts, containers, directory = [], [], None
+    for job in jobs:
+        if not (trace := trace_job(job, programs, folder) if _starts_a_trainer(job) else None):
+            has_script = job.command.main or (job.command.is_ci and job.description.script)
+            lost = [left_out("the script", job.location, _GIVE_LAUNCH)] if has_script else []
+            return ImportedLaunch(problems=lost)
+        if moves_checkpoints:
+            directory, trace = directory or saved_in(trace.words), with_own_checkpoints(trace)
+        containers.append(container := container_of(job, trace))
+        used = " ".join([container.get("image", ""), *container.get("mounts", ())])
+        scripts.append(ScriptImporter(job, trace, solved, secrets).script(used))
+    launch = _joined(scripts, containers)
+    if directory:
+        if root := checkpoint_root(directory):
+            launch.keys["slurm"] = launch.keys.get("slurm", {}) | {"checkpoint_root": root}
+        message = (
+            "the jobs would resume each other's checkpoints here, so each run gets a directory"
+        )
+        hint = "the command has $CHECKPOINT_DIR in its place, and does not load what is there now"
+        place = locate(first, directory[0].place)
+        launch.problems.append(Problem("import-differs", "note", message, place, hint=hint))
+    return launch
+
+
+def _starts_a_trainer(job: InferredJob) -> bool:
+    """False for a program that is not seen, which may well submit the job or launch its ranks."""
+    command = job.command
+    is_launched = command.launcher or command.step or command.program.endswith(".py")
+    return command.is_direct and bool(is_launched or (command.main and command.main.flags))
+
+
+def _lost_from_generated(jobs: Sequence[InferredJob]) -> Iterator[Problem]:
+    place = jobs[0].location
+    yield left_out("the script", place, _GIVE_LAUNCH, "note")
+    if any(map(_CONTINUES.search, {text for job in jobs for text in job.description.script})):
+        yield left_out("`continues`", place, "add it, and give each phase only its own steps")
     if any("JOBMATRIX_RESTARTS" in job.command.variables for job in jobs):
-        left_out["`slurm.restarts`"] = "note"
-    return keys, left_out
+        yield left_out("`slurm.restarts`", place, severity="note")
 
 
-def _launch(jobs: Sequence[InferredJob]) -> tuple[Data, dict[str, Severity]]:
-    if not jobs[0].command.is_ci:
-        launch, left_out = _command(jobs)
-        keys = {"launch": launch, "slurm": _slurm(jobs)}
-        return {key: value for key, value in keys.items() if value}, left_out
+def _submitted_script(jobs: Sequence[InferredJob]) -> str | None:
+    """The one script that a pipeline's jobs hand to sbatch, if they do nothing else."""
     scripts = {tuple(job.description.script) for job in jobs}
     found = [len(lines) == 1 and _SBATCH.fullmatch(lines[0][:1000]) for lines in scripts]
     names = {match[1] if match else None for match in found}
-    if len(names) == 1 and (name := names.pop()):
-        options = "sbatch's options: give the partition and others under `slurm`"
-        return {"launch": {"script": name}}, {options: "note"}
-    return {}, {_NO_LAUNCH: "note"} if any(scripts) else {}
+    return names.pop() if len(names) == 1 and jobs[0].command.is_ci else None
 
 
-def _slurm(jobs: Sequence[InferredJob]) -> Data:
-    """The options that say where to run, if all the jobs give them alike."""
-    given = [_sbatch_options(job) for job in jobs]
-    shared = {flag: text for flag, text in given[0] if all((flag, text) in o for o in given)}
-    slurm: Data = {key: shared[flag] for flag, key in _SLURM_KEYS.items() if flag in shared}
-    options = [f"{flag}={shared[flag]}" for flag in _SLURM_OPTIONS if flag in shared]
-    return slurm | ({"options": options} if options else {})
+def _solved_variables(jobs: Sequence[InferredJob]) -> dict[str, Part]:
+    """The shell code for each quantity that the spec solves. A size that is always 1 stays a 1."""
+    solved = {}
+    for setting in jobs[0].trainer.settings:
+        counts = [job.counts.get(setting.holds, 0) for job in jobs]
+        is_recipe = setting.holds in FACTORS or setting.holds in RATES or setting.holds == "nodes"
+        if setting.variable and (is_recipe or max(counts) > 1):
+            # A job is not given an optional setting that has its usual value.
+            may_be_unset = setting.optional and setting.default in counts
+            with_default = Part(f"${{{setting.variable}:-{setting.default}}}", "quoted")
+            solved[setting.holds] = with_default if may_be_unset else reference(setting.variable)
+    return solved
 
 
-def _sbatch_options(job: InferredJob) -> list[tuple[str, str]]:
-    sbatch = job.command.scheduler
-    flags = sbatch.flags if sbatch and sbatch.launcher == "sbatch" else {}
-    return [(_LONG.get(f, f), value.text) for f, value in flags.items() if value.known]
+def _joined(scripts: Sequence[Script], containers: Sequence[Data]) -> ImportedLaunch:
+    jobs = [script.job for script in scripts]
+    mentioned = {
+        name for job in jobs for text in job.description.script for name in re.findall(r"\w+", text)
+    }
+    taken = {*mentioned, *(setting.variable for setting in jobs[0].trainer.settings)}
+    taken.update(name for job in jobs for name in job.command.variables)
+    differences = Differences([_solved_texts(job) for job in jobs], taken)
+    slurm, problems = import_slurm(jobs)
+    launch: Data = {"command": _folded(_one_command(scripts, differences)), "flags": False}
+    if launcher := _launcher(jobs):
+        launch["launcher"] = launcher
+    if setup := _one_setup(scripts, differences, problems):
+        launch["setup"] = [LiteralScalarString(line) if "\n" in line else line for line in setup]
+    if container := containers[0]:
+        launch["container"] = container
+    for script, own in zip(scripts, containers, strict=True):
+        problems += [*script.problems, *launcher_leftovers(script.job, script.trace)]
+        if own != container:
+            hint = f"a spec has one for all jobs, and takes that of {jobs[0].name}"
+            problems.append(left_out("this job's container", script.job.location, hint))
+    variables = {}
+    for index, own in enumerate(_variables(scripts, differences)):
+        added = differences.variables_of(index)
+        variables[jobs[index].name] = own | {
+            name: text.replace("$", "$$") for name, text in added.items()
+        }
+    keys = {"launch": launch} | ({"slurm": slurm} if slurm else {})
+    return ImportedLaunch(keys, problems, variables, {s.job.name: s.expected for s in scripts})
 
 
-def _command(jobs: Sequence[InferredJob]) -> tuple[Data, dict[str, Severity]]:
-    """The command as it is written, with the job's variables in the place of its settings."""
-    solved = {q for job in jobs for q, n in job.counts.items() if n > 1} | {*FACTORS, *RATES}
-    commands = [_words(job, solved) for job in jobs]
-    if not all(commands) or len({words[""] for words in commands}) > 1:
-        return {}, {_NO_LAUNCH: "note"}
-    variables = tuple(f'"${setting.variable}"' for setting in jobs[0].trainer.settings)
-    kept, lost = [], []
-    for flag in dict.fromkeys(flag for words in commands for flag in words):
-        texts = {words.get(flag) for words in commands}
-        # A flag for a solved value serves the jobs that left it at its default too.
-        texts = {text for text in texts if text and text.endswith(variables)} or texts
-        if len(texts) == 1 and (text := texts.pop()):
-            kept.append(text)
-        else:
-            lost.append(flag)
-    launch: Data = {"command": _folded(kept), "flags": False}
+def _solved_texts(job: InferredJob) -> dict[str, str]:
+    """The numbers that a job's variables will hold, by their names."""
+    texts = {"GPUS_PER_NODE": str(job.gpus_per_node)}
+    for setting in job.trainer.settings:
+        if not setting.optional and setting.holds in job.counts:
+            texts[setting.variable] = str(job.counts[setting.holds])
+    return texts
+
+
+def _launcher(jobs: Sequence[InferredJob]) -> str | None:
+    """None for torchrun, which stands in for the launchers like it."""
     if all(tasks_are_ranks(job.command) for job in jobs):
-        launch["launcher"] = "srun"
-    left_out: dict[str, Severity] = {_OTHER_LINES: "note"}
-    if any("CHECKPOINT_DIR" in text for text in kept):
-        left_out["the checkpoint folder: each run gets its own, as $CHECKPOINT_DIR"] = "note"
-    if lost:
-        left_out[f"the flags {some(lost)}, which differ among the jobs or are not known"] = (
-            "warning"
-        )
-    if any(job.command.main and job.command.main.partial for job in jobs):
-        left_out["the words of the command that are known only when it runs"] = "warning"
-    return launch, left_out
+        return "srun"
+    if not any(job.command.launcher for job in jobs):
+        return "single"
+    return None if jobs[0].trainer.launcher == "torchrun" else "torchrun"
 
 
-def _folded(flags: Sequence[str]) -> FoldedScalarString:
-    """A flag to a line. YAML reads each of these breaks as a space."""
-    text: FoldedScalarString = FoldedScalarString(" ".join(flags))
-    breaks = [end - 1 for end in accumulate(len(flag) + 1 for flag in flags[:-1])]
+def _variables(scripts: Sequence[Script], differences: Differences) -> list[dict[str, str]]:
+    """Each job's own, as text that expands: `run_${NUM_NODES}n`, with `$$` for a dollar sign."""
+    escaped = [
+        {name: text.replace("$", "$$") for name, text in s.variables.items()} for s in scripts
+    ]
+    for name in escaped[0]:
+        texts = [own[name] for own in escaped if name in own]
+        is_varying = len(texts) == len(scripts) and len(set(texts)) > 1
+        if is_varying and (word := differences.by_solved_values(texts)):
+            for own in escaped:
+                own[name] = "".join(part.text for part in word)
+    return escaped
+
+
+def _one_command(scripts: Sequence[Script], differences: Differences) -> list[list[Word]]:
+    """The flags in their order, each with its words. What cannot be joined, the proof reports."""
+    commands = [_by_flag(script.command) for script in scripts]
+    order: list[_FlagKey] = []
+    for command in commands:
+        at = 0
+        for key in command:
+            if key not in order:
+                order.insert(at, key)
+            at = order.index(key) + 1
+    joined = {
+        key: _one_flag(key[0], [command.get(key, []) for command in commands], differences)
+        for key in order
+    }
+    flags: list[list[Word]] = []
+    for is_joined, run in groupby(order, lambda key: joined[key] is not None):
+        keys = list(run)
+        own = [[word for key in keys for word in command.get(key, [])] for command in commands]
+        if is_joined:
+            flags += [joined[key] or [] for key in keys]
+        elif word := differences.some_words(own):
+            flags.append([word])
+        else:
+            flags.append(list(commonest(map(tuple, own))))
+    return [words for words in flags if words]
+
+
+def _by_flag(words: Sequence[Word]) -> dict[_FlagKey, list[Word]]:
+    """Each flag with the words after it. The program stands under ""."""
+    groups: dict[_FlagKey, list[Word]] = {("", 0): []}
+    key = ("", 0)
+    for index, word in enumerate(words):
+        # `--set a=1` is one flag, but `train.py a=1` has an override.
+        flag, is_value = flag_of(word), key[0].startswith("-") and len(groups[key]) == 1
+        if index and flag and (flag.startswith("-") or not is_value):
+            key = (flag, sum(each == flag for each, _ in groups))
+        groups.setdefault(key, []).append(merged(word))
+    return groups
+
+
+def _one_flag(flag: str, own: Sequence[list[Word]], differences: Differences) -> list[Word] | None:
+    """A flag's words for all jobs, if they differ at most in the text of its values."""
+
+    def shape(words: list[Word]) -> list[list[Part | None]]:
+        return [[None if part.kind == "text" else part for part in word] for word in words]
+
+    if any(shape(words) != shape(own[0]) for words in own):
+        return None
+    joined = []
+    for versions in zip(*own, strict=True):
+        parts: list[Part] = []
+        for column in zip(*versions, strict=True):
+            texts = [part.text for part in column]
+            varying = len(set(texts)) > 1 and differences.one_text(texts, flag or "ARGUMENT")
+            parts += varying or column[:1]
+        joined.append(tuple(parts))
+    return joined
+
+
+def _one_setup(
+    scripts: Sequence[Script], differences: Differences, problems: list[Problem]
+) -> list[str]:
+    """The commonest setup, with a variable wherever the others differ in only a value."""
+    setups = [tuple(text for text, _ in script.setup) for script in scripts]
+    usual = commonest(setups)
+    lines = list(usual)
+    rewritten: set[str] = set()
+    if len(set(map(len, setups))) == 1:
+        for index, versions in enumerate(zip(*setups, strict=True)):
+            if len(set(versions)) > 1 and (line := _one_statement(versions, differences)):
+                lines[index] = line
+                rewritten.update(versions)
+    for script, own in zip(scripts, setups, strict=True):
+        for text, place in script.setup:
+            if text not in usual and text not in rewritten:
+                hint = "the jobs differ in it, and `launch.setup` is the same for all"
+                problems.append(left_out("this line", place, hint))
+        if extra := [text for text in usual if text not in own and text not in rewritten]:
+            message = f"the spec's setup has a line that this job lacks: {extra[0].splitlines()[0]}"
+            problems.append(Problem("import-differs", "warning", message, script.job.location))
+    return lines
+
+
+def _one_statement(versions: Sequence[str], differences: Differences) -> str | None:
+    split = [version.split("\n") for version in versions]
+    if len(set(map(len, split))) > 1 or re.search(r"<<-? *['\"\\]", versions[0]):
+        return None
+    lines = []
+    for texts in zip(*split, strict=True):
+        start = re.match(r"""\s*(?:export +)?"?([\w-]+)"?[=: ]""", texts[0])
+        if len(set(texts)) == 1:
+            lines.append(texts[0])
+            continue
+        if not start or any("'" in text or not text.startswith(start[0]) for text in texts):
+            return None
+        if not (word := differences.one_text(texts, f"JOB_{start[1]}", in_code=True)):
+            return None
+        lines.append("".join(part.text for part in word))
+    line = "\n".join(lines)
+    return None if re.search(r"\$\{?\w*\$\{", line) else line  # not inside a variable's name
+
+
+def _folded(flags: Sequence[Sequence[Word]]) -> str:
+    """The command with a flag on each line. YAML reads each of these breaks as a space."""
+    lines = [" ".join(map(shell_text, words)) for words in flags]
+    if any("\n" in line or "\t" in line for line in lines):
+        return " ".join(lines)
+    text: FoldedScalarString = FoldedScalarString(" ".join(lines))
+    breaks = [len(" ".join(lines[:end])) for end in range(1, len(lines))]
     text.fold_pos = breaks  # type: ignore[attr-defined]
     return text
-
-
-def _words(job: InferredJob, solved: set[str]) -> dict[str, str | None]:
-    """Each flag with its value, after the program under "". Empty unless flags give the batch."""
-    command, main = job.command, job.command.main
-    variables = {
-        value.place: setting.variable
-        for quantity, value in job.settings.items()
-        if quantity in solved and (setting := job.trainer.setting(quantity)) and setting.variable
-    }
-    passed = {value.place for value in command.flags.values()}
-    recipe = [value.place for q, value in job.settings.items() if q in FACTORS or q in RATES]
-    if not (main and command.is_direct and passed.issuperset(recipe)):
-        return {}
-    # A word that is only an unknown variable may be several words or none.
-    arguments = [word for word in main.arguments if word.known or "/" in word.text]
-    program = [_quoted(main.program), *(_quoted(word.text, word.known) for word in arguments)]
-    module = "" if main.program.endswith(".py") else "-m "
-    words: dict[str, str | None] = {"": module + " ".join(filter(None, program))}
-    saved = {v.text for flag, v in main.flags.items() if plain_name(flag) in _CHECKPOINT_FLAGS}
-    for flag, value in main.flags.items():
-        # Each run has a checkpoint directory of its own.
-        is_saved = value.text and value.text in saved
-        text = _flag_value(value, "CHECKPOINT_DIR" if is_saved else variables.get(value.place))
-        words[flag] = (
-            None if text is None else f"{flag}{'=' if value.joined else ' '}{text}".strip()
-        )
-    return words if all(program) else {}
-
-
-def _flag_value(value: Value, variable: str | None) -> str | None:
-    if variable:
-        return f'"${variable}"'
-    is_numbers = re.fullmatch(r"[\d_. ]*", value.text)
-    return value.text if is_numbers else _quoted(value.text, value.known)
-
-
-def _quoted(text: str, is_known: bool = False) -> str | None:
-    """What is not known stays for the job's shell to fill in, if it is only variables."""
-    if is_known or not re.search("[$`]", text):
-        return shlex.quote(text)
-    return f'"{text}"' if _ONLY_VARIABLES.fullmatch(text) else None

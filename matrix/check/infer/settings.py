@@ -40,7 +40,9 @@ _TRAINERS_OWN = {*FACTORS, *RATES, "batch"}  # not taken by a common name
 _UNSET = dict.fromkeys(("global_batch", "dp_shard", "dp", "seq_len"), ("none", "null", "-1"))
 _WHOLE_BATCHES = ("global_batch", "per_gpu_batch")  # with a micro batch, they give the steps
 _NUMBER_LIKE = re.compile(r"[-+\d.,_e ]+", re.IGNORECASE)
-_GPU_OPTIONS = ("--gres", "--gpus", "--gpus-per-node", "--constraint", "-C")
+_GPU_OPTIONS = ("--gres", "--gpus", "--gpus-per-node", "--constraint", "-C", "--partition", "-p")
+# Slurm hands out the halves of these modules, and calls each by the module's name.
+_HALVES = {"mi250": "mi250x-gcd", "mi250x": "mi250x-gcd"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -351,11 +353,14 @@ def _find_gpu(command: Invocation, node: NodeType | None, name: ParsedName) -> G
     options = command.scheduler.flags if command.scheduler else {}
     asked = (options[name] for name in _GPU_OPTIONS if name in options)
     tags = tuple(tag.text[:100] for tag in (*command.job.tags[:20], *asked))
+    if stated and canonical_name("gpus", stated.text):
+        return find_gpu(stated.text)
     return _gpu_among((stated.text,)) if stated else _gpu_among(tags, name.words)
 
 
 @lru_cache(maxsize=1024)
 def _gpu_among(texts: tuple[str, ...], more: tuple[str, ...] = ()) -> Gpu | None:
     words = [word for text in texts for word in re.split(r"[\W_]+", text)]
-    found = (canonical_name("gpus", text) for text in (*texts, *words, *more))
+    names = (_HALVES.get(text.lower(), text) for text in (*texts, *words, *more))
+    found = (canonical_name("gpus", name) for name in names)
     return next((find_gpu(name) for name in found if name), None)

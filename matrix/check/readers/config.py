@@ -222,7 +222,7 @@ def _keys(values: Mapping[str, Value], entry: Mapping[str, Any]) -> dict[str, Va
 
 def _format_of(values: Mapping[str, Value], formats: Mapping[str, Any]) -> str:
     plain = _keys(values, {})
-    is_json = bool(values) and next(iter(values.values())).place.source.text.lstrip()[0] == "{"
+    is_json = bool(values) and next(iter(values.values())).place.source.text.lstrip()[:1] == "{"
     for name, entry in formats.items():
         is_nested = any(prefix in values for prefix in entry.get("under", ()))
         keys = _keys(values, entry) if is_nested else plain

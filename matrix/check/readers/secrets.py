@@ -94,13 +94,13 @@ class Secrets:
 
     def hide(self, text: str) -> str:
         """The text with `$NAME` in the place of each credential."""
-        for name, start, end in reversed(self._places(text)):
+        for name, start, end in reversed(self.places(text)):
             text = f"{text[:start]}${name}{text[end:]}"
         return text
 
     def mask(self, line: str) -> str:
         """A line of a file with stars in the place of each credential, so that no column moves."""
-        for _, start, end in (*find_secrets(line), *self._places(line)):
+        for _, start, end in (*find_secrets(line), *self.places(line)):
             line = line[:start] + "*" * (end - start) + line[end:]
         return line
 
@@ -111,7 +111,7 @@ class Secrets:
         message, hint = self.hide(problem.message), self.hide(problem.hint)
         return replace(problem, message=message, hint=hint, location=place)
 
-    def _places(self, text: str) -> list[Secret]:
+    def places(self, text: str) -> list[Secret]:
         """Where the values stand in a text, in order and without overlap."""
         places: list[Secret] = []
         for value, name in self._names.items():

@@ -20,7 +20,7 @@ _FULL_PATH = re.compile(r"/|~(/|$)|\$[A-Za-z_{]")
 _SOLVED = "it is set for each job, so delete it"
 _FOLLOWED = "jobs are chained and followed one by one, so delete it"
 # What to do instead of each option that the generated scripts could not honour.
-_RESERVED_OPTIONS = {
+RESERVED_OPTIONS = {
     ("--nodes", "-N"): "list the counts under node_types",
     ("--partition", "-p"): "use slurm.partition",
     ("--account", "-A"): "use slurm.account",
@@ -92,7 +92,7 @@ def read_local(field: Field) -> Local:
 
 def read_slurm(field: Field) -> Slurm:
     restarts = _read_restarts(field["restarts"])
-    reserved = _RESERVED_OPTIONS | (_RESTART_OPTIONS if restarts else {})
+    reserved = RESERVED_OPTIONS | (_RESTART_OPTIONS if restarts else {})
     for option in field["options"].each():
         text = option.spelling or ""
         name = re.split("[= ]", text)[0] if text.startswith("--") else text[:2]

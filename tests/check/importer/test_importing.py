@@ -69,10 +69,17 @@ def test_clean_files(path):
 
 @pytest.mark.parametrize(
     "name",
-    ["weak-scaling-linear", "weak-scaling-sqrt", "one-larger-batch", "sweep-unnamed", "jacamar"],
+    ["weak-scaling-linear", "weak-scaling-sqrt", "one-larger-batch", "sweep-unnamed"],
 )
 def test_sweeps_and_scaling_rules_round_trip(name):
     assert_round_trip((CLEAN / f"{name}.yml").read_text())
+
+
+def test_a_pipeline_that_starts_the_trainer_itself_keeps_its_command():
+    result = imported((CLEAN / "jacamar.yml").read_text())
+    command = 'train.py --global-batch-size "$GBS" --micro-batch-size "$MBS" --lr "$LR"'
+    assert (result.same, yaml.safe_load(result.text)["launch"]["command"]) == (5, command)
+    assert "sbatch's --account" in " ".join(problem.message for problem in warnings(result))
 
 
 def test_weak_scaling_is_said_as_such():

@@ -58,8 +58,8 @@ class Interpreter(Expander):
                 for each in statements:
                     status = self.run(each)
                 return status
-            case syntax.Block(statements):
-                return self.in_subshell(partial(self.run, syntax.Block(statements)))
+            case syntax.Block():
+                return self.in_subshell(partial(self.run, statement._replace(is_subshell=False)))
             case syntax.Chain(first, rest):
                 return self._chain(self.run(first), rest)
             case syntax.Pipe(stages):

@@ -90,7 +90,7 @@ _OTHER_NAMES = {
 }
 _TWO_VALUES = ("-mca", "--mca", "-genv", "-env")
 # These start another program. Their own options are passed over.
-_WRAPPERS = frozenset(
+WRAPPERS = frozenset(
     """
     env time nohup exec command sudo nice timeout stdbuf setsid numactl taskset nsys ncu uv poetry
     pixi conda mamba micromamba docker podman singularity apptainer enroot shifter jsrun
@@ -121,7 +121,7 @@ def program_name(word: Text) -> str:
     return shown(word).rpartition("/")[2]
 
 
-def _starts_program(word: Text) -> bool:
+def starts_program(word: Text) -> bool:
     name = program_name(word)
     if word[0].text.startswith("-") or "=" in name:
         return False
@@ -130,7 +130,7 @@ def _starts_program(word: Text) -> bool:
 
 
 def _next_program(words: Sequence[Text], start: int) -> int | None:
-    return next((n for n in range(start, len(words)) if _starts_program(words[n])), None)
+    return next((n for n in range(start, len(words)) if starts_program(words[n])), None)
 
 
 def _is_unknown(word: Text) -> bool:
@@ -158,9 +158,9 @@ def take_apart(words: Sequence[Text], outer: Sequence[Allocation] = ()) -> Comma
                 at = len(words) if option in ("-c", "-") else at + 1 + (option in ("-W", "-X"))
                 if option.endswith("m"):
                     break
-        elif found.is_python or not (name in _WRAPPERS or _is_unknown(words[at])):
+        elif found.is_python or not (name in WRAPPERS or _is_unknown(words[at])):
             break
-        elif name in _WRAPPERS:
+        elif name in WRAPPERS:
             at = _pass_wrapper(found, words, at)
         elif (inner := _next_program(words[: at + 40], at + 1)) is None:
             break
@@ -230,7 +230,7 @@ def read_options(
             name in switches
             or at == len(words)
             or shown(words[at]).startswith("-")
-            or (_starts_program(words[at]) and not re.search("name|launcher|^-J|backend", name))
+            or (starts_program(words[at]) and not re.search("name|launcher|^-J|backend", name))
         ):
             value = cut(word, len(text))
         else:

@@ -22,6 +22,7 @@ class Simple(NamedTuple):
 class Block(NamedTuple):
     statements: tuple[Statement, ...]
     is_subshell: bool = False
+    places: tuple[Span, ...] = ()  # where each statement is written, if the block is written as one
 
 
 class Chain(NamedTuple):
@@ -129,12 +130,15 @@ class _Builder:
 
     def block(self, nodes: list[Node]) -> Block:
         statements: list[Statement] = []
+        places: list[Span] = []
         for node in nodes:
             if node.type == "&" and statements:
                 statements[-1] = Block((statements[-1],), is_subshell=True)
+                places[-1] = Span(places[-1].source, places[-1].start, self._place(node).end)
             elif node.is_named and node.type != "comment":
                 statements.append(self._statement(node))
-        return Block(tuple(statements))
+                places.append(self._place(node))
+        return Block(tuple(statements), places=tuple(places))
 
     def _range(self, node: Node) -> tuple[int, int]:
         size = len(self._scanner.code)
@@ -156,7 +160,7 @@ class _Builder:
         if kind == "compound_statement" and children[0].type == "((":
             return self._calculation(children[0].end_byte, children[-1].start_byte)
         if kind in ("compound_statement", "do_group", "subshell", "program"):
-            return Block(self.block(children).statements, kind == "subshell")
+            return self.block(children)._replace(is_subshell=kind == "subshell")
         if kind == "list":
             return self._chain(node)
         if kind == "pipeline":
@@ -187,7 +191,8 @@ class _Builder:
             Simple(self._scanner.place(first, last), tuple(words))
             for first, last, words in self._scanner.lines(start, end)
         ]
-        statement = lines[0] if len(lines) == 1 else Block(tuple(lines))
+        places = tuple(line.place for line in lines)
+        statement = lines[0] if len(lines) == 1 else Block(tuple(lines), places=places)
         if not redirects:
             return statement
         rest = self._scanner.words(redirects[-1].end_byte, self._range(node)[1])[0]
@@ -201,7 +206,7 @@ class _Builder:
             operator = next((c.type for c in node.children if c.type in ("&&", "||")), "&&")
             rest.append((operator == "&&", self.block(node.children[1:])))
             node = node.children[0]
-        return Chain(self._statement(node), tuple(reversed(rest)))
+        return Chain(self.block([node]), tuple(reversed(rest)))
 
     def _redirected(
         self, body: Statement, redirects: list[Node], more: tuple[Word, ...] = ()
@@ -322,7 +327,8 @@ class _Builder:
                 whole = index + 1
         start = self._range(children[min(whole, len(children) - 1)])[0]
         rest = self._unparsed(start, self._range(children[-1])[1])
-        return Block((*self.block(children[:whole]).statements, rest))
+        sound = self.block(children[:whole])
+        return Block((*sound.statements, rest), places=(*sound.places, rest.place))
 
     def _unparsed(self, start: int, end: int) -> Unparsed:
         names = _ASSIGNED.findall(self._scanner.code, start, end)
