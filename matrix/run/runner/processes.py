@@ -46,21 +46,21 @@ def kill_marked(name: str, value: str, number: int) -> None:
                 os.kill(process.pid, number)
 
 
-def _innermost(job_id: str) -> list[Process]:
+def _innermost(mark: str) -> list[Process]:
     """The processes below the last launcher: torchrun's ranks, or else a scheduler's tasks."""
-    everything = list(marked_processes(TRAINER_MARK, job_id))
+    everything = list(marked_processes(TRAINER_MARK, mark))
     ranks = [p for p in everything if any(name.endswith("LOCAL_RANK") for name in p.variables)]
     return ranks or [p for p in everything if "SLURM_STEP_ID" in p.variables] or everything
 
 
-def signal_ranks(job_id: str, name: str) -> None:
+def signal_ranks(mark: str, name: str) -> None:
     """Tell this node's ranks to save.
 
     A launcher must not get the signal, since torchrun kills its ranks soon after one. Nor must a
     process without a handler, or a rank's own children, such as its data loaders.
     """
     number = signal.Signals[f"SIG{name}"]
-    processes = {process.pid: process for process in _innermost(job_id)}
+    processes = {process.pid: process for process in _innermost(mark)}
     listening = {p.pid for p in processes.values() if p.handled_signals >> (number - 1) & 1}
     for pid in listening:
         process = processes[pid]
@@ -71,13 +71,13 @@ def signal_ranks(job_id: str, name: str) -> None:
                 os.kill(pid, number)
 
 
-def world_size(job_id: str, trainer_word: str) -> str:
+def world_size(mark: str, trainer_word: str) -> str:
     """How many ranks there are, as this node's were told, and how sure that is.
 
     The answer is "N launched" for ranks of torchrun or its kin, "N trainer" for a scheduler's tasks
     whose command has `trainer_word`, "N task" for other tasks, and empty if none is running.
     """
-    processes = _innermost(job_id)
+    processes = _innermost(mark)
     for process in processes:
         given = process.variables
         if "TORCHELASTIC_RUN_ID" in given or "CROSS_RANK" in given:  # the latter is DeepSpeed's

@@ -165,7 +165,7 @@ class Supervisor:
         return status, cause, fault or watch.contradiction(has_ended=True)
 
     def _tell_ranks_to_save(self) -> None:
-        arguments = ("signal-ranks", self.allocation.job_id, self.job.plan.save_signal)
+        arguments = ("signal-ranks", self.allocation.mark, self.job.plan.save_signal)
         threading.Thread(target=self.allocation.on_each_node, args=arguments, daemon=True).start()
 
     def _end(self, watch: Watch, status: int | None, cause: str, fault: str) -> int:

@@ -33,8 +33,8 @@ def trainer_flags(job: Job, saved_step: int) -> list[str]:
 
 
 class Trainer:
-    def __init__(self, processes: Sequence[subprocess.Popen[bytes]], job_id: str) -> None:
-        self._processes, self._job_id = processes, job_id
+    def __init__(self, processes: Sequence[subprocess.Popen[bytes]], mark: str) -> None:
+        self._processes, self._mark = processes, mark
 
     @classmethod
     def start(
@@ -42,14 +42,14 @@ class Trainer:
     ) -> Trainer:
         plan = job.plan
         exports = {"JOBMATRIX_SAVED_STEP": str(saved_step)}
-        variables = {**job.variables, TRAINER_MARK: allocation.job_id}
+        variables = {**job.variables, TRAINER_MARK: allocation.mark}
         if shell is None:
             if not Path(plan.script).is_file():
                 raise Refused(f"{plan.script} is not in {Path.cwd()}")
             process = subprocess.Popen(
                 script_command(plan.script), stdin=subprocess.DEVNULL, env={**variables, **exports}
             )
-            return cls([process], allocation.job_id)
+            return cls([process], allocation.mark)
 
         submission = Submission(Path(variables["JOBMATRIX_DIR"]))
         folder = submission.own / "files" / allocation.job_id
@@ -66,7 +66,7 @@ class Trainer:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / plan.file_name).write_text(expand(plan.file, job.variables) + "\n", "utf-8")
         words = [*shell.words(plan.command, exports), *trainer_flags(job, saved_step)]
-        return cls(allocation.start(job, tasks(job, words)), allocation.job_id)
+        return cls(allocation.start(job, tasks(job, words)), allocation.mark)
 
     def status(self) -> int | None:
         """Its exit status, as a shell gives it. None while it runs and no part has failed."""
@@ -83,11 +83,11 @@ class Trainer:
         """End whatever is left of it."""
         if all(process.poll() is not None for process in self._processes):
             return
-        kill_marked(TRAINER_MARK, self._job_id, signal.SIGTERM)
+        kill_marked(TRAINER_MARK, self._mark, signal.SIGTERM)
         deadline = time.monotonic() + _KILL_AFTER_S
         while any(process.poll() is None for process in self._processes):
             if time.monotonic() > deadline:
-                kill_marked(TRAINER_MARK, self._job_id, signal.SIGKILL)
+                kill_marked(TRAINER_MARK, self._mark, signal.SIGKILL)
                 self.send(signal.SIGKILL)
                 return
             time.sleep(0.05)

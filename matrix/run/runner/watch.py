@@ -66,7 +66,7 @@ class Watch:
 
     def _ask_the_nodes(self) -> None:
         lr = self.job.value("lr") or self.job.value("lr_per_replica")
-        self._counted.append(self.allocation.on_each_node("world-size", self.allocation.job_id, lr))
+        self._counted.append(self.allocation.on_each_node("world-size", self.allocation.mark, lr))
 
     def _take_count(self, answers: str) -> None:
         # A scheduler's tasks are ranks only under srun, and only if they are seen to train.

@@ -61,7 +61,7 @@ def started(solution, saved_step=0, directory=None, **variables):
 
 def _start(job, job_id, saved_step):
     seen = []
-    allocation = SimpleNamespace(job_id=job_id, start=lambda *both: seen.append(both))
+    allocation = SimpleNamespace(job_id=job_id, mark=job_id, start=lambda *both: seen.append(both))
     shell = UserShell(job.variables)
     plan = replace(job.plan, launcher="single")
     job = replace(job, plan=plan, variables=shell.set_up(plan.setup))

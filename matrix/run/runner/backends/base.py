@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,6 +95,11 @@ class Allocation(ABC):
     attempt: int  # counts from 1
     nodes: int
     logs: Sequence[Path]  # the files that this process's output goes to
+
+    @cached_property
+    def mark(self) -> str:
+        """Tells this attempt's trainer from every other process on its nodes."""
+        return f"{self.job_id}-{os.urandom(4).hex()}"
 
     @abstractmethod
     def rendezvous(self) -> tuple[str, int]:
