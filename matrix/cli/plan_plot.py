@@ -7,7 +7,7 @@ from typing import Any
 from matrix.cli.formats import check_plot_file, plots
 from matrix.cli.options import usage_error
 from matrix.cli.output import printable
-from matrix.core.point import label, variable_name
+from matrix.core.point import changes_cost, label
 from matrix.plan.estimate.parameters import count_parameters
 from matrix.plan.solver.solution import Solution, Spend, complete_runs
 
@@ -52,11 +52,11 @@ def _parameters(run: Spend) -> int:
 
 
 def _series_name(run: Spend, without: Container[str] = ()) -> str:
-    """Rates and variables cost nothing, so runs that differ only in them share a line."""
+    """A line's name. Runs that differ only in what costs nothing share one."""
     labels = (
         label(key, value)
         for key, value in run.last.point.items()
-        if key != "lr" and key not in without and not variable_name(key)
+        if changes_cost(key) and key not in without
     )
     return printable(" ".join((run.last.node_type, *labels)))
 

@@ -9,7 +9,7 @@ from matrix.cli.output import Column, paragraph, table
 from matrix.core.estimates import Memory, Speed
 from matrix.core.job import Job
 from matrix.core.layout import Training
-from matrix.core.point import BATCH_AND_RATE, variable_name
+from matrix.core.point import changes_cost
 from matrix.core.setup import Setup
 from matrix.plan.estimate.fitted import range_words
 from matrix.plan.estimate.memory import estimate_memory
@@ -61,7 +61,7 @@ def sections(solution: Solution) -> Iterator[Section]:
         names = Column("run", [_run_label(run) for run in whole_runs], right=False)
         yield "Runs, through all their phases", [names, *_spend_columns(whole_runs)]
     for key in swept_keys(solution):
-        has_cost = key not in BATCH_AND_RATE and not variable_name(key)
+        has_cost = key != "global_batch" and changes_cost(key)
         if has_cost and (columns := _totals_by(key, solution.jobs)):
             yield f"Totals by {key}", columns
 

@@ -19,15 +19,20 @@ LENGTH_KEYS = ("steps", "tokens", "tokens_per_parameter")
 BATCH_AND_RATE = ("global_batch", "lr")
 # A phase's own `nodes` is "phase_nodes" here, since "nodes" is the node count of its run.
 PHASE_KEYS = ("phase_nodes", "init_from", "args")
+SCHEDULE_KEYS = tuple(
+    f"schedule.{name}" for name in ("warmup_steps", "warmup_tokens", "decay", "min_lr")
+)
 # In the order of a job's name. Any other key of a point is a variable, and comes last.
 SPEC_KEYS = (
     *("variant", "model", *TRAINING_KEYS, "seq_len", *LENGTH_KEYS, *BATCH_AND_RATE),
+    *SCHEDULE_KEYS,
     *PHASE_KEYS,
 )
 
 _RESERVED = frozenset((*SPEC_KEYS, "phase", "node_type", "nodes", "training", "variables"))
 _PREFIXES = {
     **dict.fromkeys(("variant", "model", "precision", "optimizer", "attention", "sharding"), ""),
+    **dict(zip(SCHEDULE_KEYS, ("warmup", "warmup", "", "minlr"), strict=True)),
     "phase_nodes": "n",
     "init_from": "init",
     "seq_len": "seq",
@@ -45,6 +50,11 @@ def variable_name(key: str) -> str | None:
     return None if key in _RESERVED else key.removeprefix("variables.")
 
 
+def changes_cost(key: str) -> bool:
+    """Whether a swept key can change a job's layout or hours, as a learning rate cannot."""
+    return not variable_name(key) and key not in ("lr", "args", "init_from", *SCHEDULE_KEYS)
+
+
 def point_variable(key: str) -> str:
     """Tells a job a swept key for which its trainer has no setting."""
     return f"JOBMATRIX_{key.upper()}"
@@ -52,7 +62,8 @@ def point_variable(key: str) -> str:
 
 def label(key: str, value: object) -> str:
     """`gpt2`, `seq2048`, `seed1`. It has no `_`, and depends on no other value of its list."""
-    text = exact_tokens(value) if key == "tokens" and isinstance(value, int) else str(value)
+    in_tokens = key in ("tokens", "schedule.warmup_tokens")
+    text = exact_tokens(value) if in_tokens and value and isinstance(value, int) else str(value)
     prefix = _PREFIXES.get(key, (variable_name(key) or key).lower().replace("_", "-"))
     joint = "-" if prefix and not (prefix[-1].isalpha() and text[:1].isdigit()) else ""
     if not re.fullmatch(rf"[A-Za-z0-9.-]{{1,{_LONGEST_LABEL}}}", text):

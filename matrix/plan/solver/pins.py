@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matrix.core.job import Job
-from matrix.core.point import BATCH_AND_RATE, variable_name
+from matrix.core.point import changes_cost
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.solution import Solution
 from matrix.plan.spec.load import parse_spec
@@ -23,7 +23,7 @@ _HEADING = (
 def new_pins(solution: Solution) -> list[dict[str, object]]:
     """An entry of `pinned` for each job in which the solver chose something.
 
-    Jobs that differ only in their learning rate or their variables share one entry.
+    Jobs that differ only in their learning rate, schedule, args or variables share one entry.
     """
     pins = {}
     for job in solution:
@@ -35,7 +35,7 @@ def new_pins(solution: Solution) -> list[dict[str, object]]:
             point = {
                 key: str(request.facts[key])
                 for key in request.point
-                if key not in BATCH_AND_RATE and not variable_name(key)
+                if key != "global_batch" and changes_cost(key)
             }
             if request.phase.nodes:  # so that the pin lapses when that count is edited
                 point["phase_nodes"] = str(request.phase.nodes)

@@ -12,7 +12,14 @@ from math import ceil, prod
 from typing import Any, NamedTuple
 
 from matrix.core.layout import Layout
-from matrix.core.point import BATCH_AND_RATE, SPEC_KEYS, TRAINING_KEYS, label, variable_name
+from matrix.core.point import (
+    BATCH_AND_RATE,
+    SCHEDULE_KEYS,
+    SPEC_KEYS,
+    TRAINING_KEYS,
+    label,
+    variable_name,
+)
 from matrix.plan.estimate.parameters import active_parameters
 from matrix.plan.solver.request import Request
 from matrix.plan.spec.command import with_args
@@ -254,8 +261,12 @@ def _phase_at(stage: _Stage, values: Mapping[str, Any]) -> Phase:
     scaling = phase.lr_scaling
     if scaling and scaling.in_tokens and phase.seq_len and seq_len:
         scaling = scaling._replace(base_batch=scaling.base_batch * phase.seq_len // seq_len)
+    schedule = {
+        key.removeprefix("schedule."): values[key] for key in SCHEDULE_KEYS if key in values
+    }
     return replace(
         phase,
+        schedule=phase.schedule and replace(phase.schedule, **schedule),
         seq_len=seq_len,
         steps=values.get("steps"),
         tokens=tokens,

@@ -12,6 +12,7 @@ from matrix.core.point import (
     BATCH_AND_RATE,
     LENGTH_KEYS,
     PHASE_KEYS,
+    SCHEDULE_KEYS,
     SWEEP_VARIABLE,
     TRAINING_KEYS,
     encode_point,
@@ -27,6 +28,8 @@ from matrix.text.wording import slug
 from matrix.trainers.settings import same_value, setting_values, solved_value
 
 INIT_VARIABLE = "JOBMATRIX_INIT_FROM"
+# The keys of a sweep point that reach a job by other means than a variable named for them.
+_TOLD_OTHERWISE = ("variant", "model", *BATCH_AND_RATE, *PHASE_KEYS, *SCHEDULE_KEYS)
 _OUR_WORDS: Mapping[str, Container[str]] = {"precision": PRECISIONS, "overlap": ("true", "false")}
 _SET_LATER = r"CHECKPOINT_DIR|MASTER_ADDR|MASTER_PORT|SLURM_\w+"
 
@@ -61,7 +64,6 @@ def own_variables(job: Job, request: Request) -> dict[str, str]:
     # The job's script derives the run from the node type and count, unless more tells runs apart.
     bookkeeping = {
         "JOBMATRIX_RUN": job.run if job.sweep or request.phase.nodes else "",
-        INIT_VARIABLE: job.init_from,
         "JOBMATRIX_PARENT_RUN": parent_run if parent_run != job.run else "",
         "JOBMATRIX_TIME": job.time_limit_min and as_slurm(job.time_limit_min),
         "JOBMATRIX_RESTARTS": job.restarts,
@@ -70,6 +72,8 @@ def own_variables(job: Job, request: Request) -> dict[str, str]:
         **{point_variable(key): text for key, text in unset_values(job, model).items()},
     }
     given = {name: str(value) for name, value in bookkeeping.items() if value}
+    if job.init_from:
+        given[INIT_VARIABLE] = job.init_from
     return {**solved, **given, **request.phase.variables}
 
 
@@ -80,12 +84,7 @@ def unset_values(job: Job, model: Model | None) -> dict[str, str]:
     if model and (values or "model" in keys):
         values["model"] = model.name
     for key in keys:
-        if key not in (
-            "variant",
-            "model",
-            *BATCH_AND_RATE,
-            *PHASE_KEYS,
-        ) and not job.trainer.setting(key):
+        if key not in _TOLD_OTHERWISE and not job.trainer.setting(key):
             values[key] = solved_value(job, key)
     return values
 

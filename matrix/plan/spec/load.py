@@ -103,7 +103,9 @@ def _read_variants(root: Field, spec: Spec, directory: Path) -> dict[str, Varian
     for name, whole, first_phase in written_out_variants(root):
         check_schema(whole, load_schema("spec"))
         jobs = _read_jobs(whole, spec.trainer, node_type_names(root), directory, spec.backend)
-        variants[name] = Variant(replace(spec, **jobs), first_phase)
+        variants[name] = Variant(
+            replace(spec, launch=read_launch(whole["launch"]), **jobs), first_phase
+        )
     return variants
 
 

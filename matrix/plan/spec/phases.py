@@ -1,5 +1,6 @@
 """Read a spec's `phases`."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from matrix.plan.spec.fields import Field
 from matrix.plan.spec.schedule import read_schedule
 from matrix.plan.spec.types import BATCH_KEYS, After, Phase, Scaling, Sweep, Where
 from matrix.plan.spec.values import read_distinct, read_lists, read_reference, read_scope, same_name
+from matrix.text.expanded import Expanded
 from matrix.text.limits import MAX_NODES, MAX_TOKENS
 from matrix.text.numbers import Rate, multiples_around
 from matrix.text.wording import closest, listing, quoted
@@ -86,6 +88,7 @@ def _read_phase(
     if field["args"] and not root["launch"]["command"]:
         hint = "with launch.script, give the phase variables that your script reads"
         field["args"].error("args needs launch.command", hint, on_key=True)
+    schedule, schedule_lists = read_schedule(field["schedule"] or root["schedule"])
     own, own_lists = _read_own_launch(field)
     return Phase(
         name=field["name"].spelling or "",
@@ -103,10 +106,10 @@ def _read_phase(
         time_limit_min=(field["time_limit"] or root[backend]["time_limit"]).minutes(),
         training=training,
         variables=variables,
-        sweep={**sweep, **size_lists, **own_lists},
+        sweep={**sweep, **size_lists, **schedule_lists, **own_lists},
         where=_places(field, batch),
         continues=field["continues"].data is True,
-        schedule=read_schedule(field["schedule"] or root["schedule"]),
+        schedule=schedule,
         has_own_schedule=bool(field["schedule"]),
         nodes=own.get("phase_nodes"),
         args=own.get("args"),
@@ -124,7 +127,7 @@ def _read_own_launch(field: Field) -> tuple[dict[str, Any], Sweep]:
     """The phase's `nodes`, `init_from` and `args`: the single values, and the lists."""
     values = {
         "phase_nodes": read_distinct(field["nodes"], lambda item: item.count(MAX_NODES)),
-        "init_from": read_distinct(field["init_from"], lambda item: item.spelling),
+        "init_from": read_distinct(field["init_from"], _read_path),
         "args": read_args(field["args"]),
     }
     is_list = {
@@ -134,6 +137,12 @@ def _read_own_launch(field: Field) -> tuple[dict[str, Any], Sweep]:
     }
     single = {key: some[0] for key, some in values.items() if some and not is_list[key]}
     return single, {key: some for key, some in values.items() if some and is_list[key]}
+
+
+def _read_path(field: Field) -> str | None:
+    """A path in which, as in checkpoint_root, variables and a leading `~` are expanded."""
+    path = field.spelling and re.sub("^~(?=/|$)", "$HOME", field.spelling)
+    return Expanded(path) if path and "$" in path else path
 
 
 def _read_after(field: Field) -> tuple[After, ...]:

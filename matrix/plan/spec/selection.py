@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from matrix.catalog.lookup import canonical_name
-from matrix.plan.spec.sweeps import find_value, known_values
+from matrix.plan.spec.sweeps import find_key, find_value, known_values
 from matrix.plan.spec.types import NodeGroup, Phase, Spec, Where, plain
 from matrix.plan.spec.values import find_name
 from matrix.text.numbers import Rate
@@ -68,6 +68,7 @@ def _values(only: Mapping[str, Sequence[object]], spec: Spec) -> dict[str, froze
         except ValueError:
             return [find_value(key, part.strip(), known) for part in text.split(",")]
 
+    only = {find_key(name, known): values for name, values in only.items()}
     try:
         return {
             key: frozenset(value for each in values for value in find(key, str(plain(each))))

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from matrix.catalog.lookup import canonical_name, fold
-from matrix.core.point import LENGTH_KEYS, variable_key, variable_name
+from matrix.core.point import LENGTH_KEYS, SCHEDULE_KEYS, variable_key, variable_name
 from matrix.plan.spec.fields import Field
 from matrix.plan.spec.node_types import node_type_names
 from matrix.plan.spec.types import BATCH_KEYS, Match, Pin, Spec, plain, stated
@@ -15,7 +16,7 @@ from matrix.plan.spec.values import (
     same_name,
 )
 from matrix.text.limits import MAX_SPEC_BYTES, MAX_TOKENS
-from matrix.text.numbers import Rate, parse_count
+from matrix.text.numbers import Rate, parse_count, parse_decimal
 from matrix.text.problem import input_error
 from matrix.text.wording import choose_from, quoted
 
@@ -26,6 +27,8 @@ _FOR_VARIANTS = (
     *("model", "training", "variables", "node_types", "phases", "schedule"),
     *("name", "budget", "price_per_gpu_hour", "slurm", "launch"),
 )
+_MERGED = ("training", "variables", "schedule", "launch")
+_WARMUP_KEYS = ("warmup_steps", "warmup_tokens")
 _PLACE_KEYS = ("phase", "node_type", "nodes", "global_batch", "lr")
 _MOST_CHOICES = 20
 
@@ -44,7 +47,7 @@ def written_out_variants(root: Field) -> Iterator[tuple[str, Field, int]]:
     for name, variant in root["variants"].members.items():
         if (twin := seen.setdefault(same_name(name), name)) != name:
             variant.error(f"{quoted(name)} is the same name as {quoted(twin)}", on_key=True)
-        whole = _overlay(base, variant, ("model", "training", "variables"))
+        whole = _overlay(base, variant, ("model", *_MERGED))
         parts = {"node_types": _node_types(root, variant), "phases": _phases(root, variant, names)}
         # One that changes nothing is the baseline, and parts from the others where they do.
         first = firsts.get(name, min(firsts.values(), default=0))
@@ -97,15 +100,21 @@ def _by_reference(field: Field, known: list[str], kind: str) -> dict[str, Field]
 def _overlay(base: Field, changes: Field, keys: Sequence[str] | None = None) -> Field:
     """Lay a variant's changes over a mapping of the spec.
 
-    `training` and `variables` are merged. A batch or a length replaces one given in another unit.
+    Mappings such as `training` are merged. A batch, a length or a warm-up replaces one that is
+    given in another unit.
     """
     given = {key: changes[key] for key in keys or changes.members if key in changes.members}
     rivals = [key for kind in (BATCH_KEYS, LENGTH_KEYS) if given.keys() & kind for key in kind]
     members = {key: member for key, member in base.members.items() if key not in rivals}
     for key, member in given.items():
-        merges = key in ("training", "variables") and member.members
-        members[key] = _mapping(member, base[key].members | member.members) if merges else member
+        members[key] = _merged(base[key], member) if key in _MERGED and member.members else member
     return _mapping(base, members)
+
+
+def _merged(base: Field, changes: Field) -> Field:
+    replaces_warmup = changes.key == "schedule" and changes.members.keys() & _WARMUP_KEYS
+    kept = {k: v for k, v in base.members.items() if not (replaces_warmup and k in _WARMUP_KEYS)}
+    return _mapping(changes, kept | changes.members)
 
 
 def _mapping(field: Field, members: dict[str, Field]) -> Field:
@@ -121,6 +130,12 @@ def known_values(spec: Spec) -> KnownValues:
             for key, values in given.items():
                 known.setdefault(key, {}).update(dict.fromkeys(map(plain, values)))
     return {key: list(values) for key, values in known.items() if values}
+
+
+def find_key(name: str, known: KnownValues) -> str:
+    """The key of a sweep point that a name means: `decay` may be short for `schedule.decay`."""
+    keys = (name, f"schedule.{name}", f"variables.{name}")
+    return next((key for key in keys if key in known), name)
 
 
 def find_value(key: str, text: str, known: KnownValues) -> Any:
@@ -141,8 +156,11 @@ def _means(key: str, text: str, value: object) -> bool:
     try:
         if isinstance(value, Rate):
             return Rate.parse(text) == value
+        if isinstance(value, Decimal) or value == 0:
+            return parse_decimal(text) == value
         if isinstance(value, int):
-            return parse_count(text, most=MAX_TOKENS, si=key in LENGTH_KEYS) == value
+            is_length = key in (*LENGTH_KEYS, *SCHEDULE_KEYS)
+            return parse_count(text, most=MAX_TOKENS, si=is_length) == value
     except ValueError:
         return False
     if variable_name(key) or key in ("args", "init_from"):
@@ -153,7 +171,11 @@ def _means(key: str, text: str, value: object) -> bool:
 def read_exclusion(field: Field, root: Field, known: KnownValues | None) -> Match:
     variables = field["variables"].members
     axes = {
-        **{key: member for key, member in field.members.items() if key not in _PLACE_KEYS},
+        **{
+            find_key(key, known or {}): member
+            for key, member in field.members.items()
+            if key not in (*_PLACE_KEYS, "training", "variables")
+        },
         **field["training"].members,
         **{variable_key(name): member for name, member in variables.items()},
     }
@@ -169,9 +191,7 @@ def read_exclusion(field: Field, root: Field, known: KnownValues | None) -> Matc
             return item.error(*error.args)
 
     values = {
-        key: frozenset(read(key, item) for item in member.each())
-        for key, member in axes.items()
-        if key not in ("training", "variables")
+        key: frozenset(read(key, item) for item in member.each()) for key, member in axes.items()
     }
     return Match(_read_place(field, root) | values)
 

@@ -1,7 +1,7 @@
 """The typed spec. Each `where` maps a key to its place in the file, for the solver's messages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -192,6 +192,8 @@ def stated(scope: Spec | NodeGroup | Phase) -> Sweep:
     elif isinstance(scope, Phase):
         single |= {key: getattr(scope, key) for key in ("seq_len", *LENGTH_KEYS)}
         single |= {"phase_nodes": scope.nodes, "init_from": scope.init_from, "args": scope.args}
+        if scope.schedule:
+            single |= {f"schedule.{key}": value for key, value in asdict(scope.schedule).items()}
         lists = {**lists, "global_batch": scope.batches, "lr": scope.rates}
     return {**{key: (value,) for key, value in single.items() if value is not None}, **lists}
 

@@ -129,3 +129,38 @@ def test_an_after_job_on_several_nodes_fills_them():
 def test_a_bad_after_job_is_refused(after, message):
     with pytest.raises(InputError, match=message):
         solve({"after": after})
+
+
+def test_init_from_expands_variables_and_the_home_directory():
+    path = solve({"init_from": "~/base"})[0].variables["JOBMATRIX_INIT_FROM"]
+    assert (path, path.names) == ("$HOME/base", ["HOME"])
+
+
+def test_a_list_in_the_schedule_holds_through_the_phases_that_it_spans():
+    solution = solve(schedule={"warmup_steps": [0, 20], "decay": "linear"})
+    assert [job.name.rpartition("_")[2] for job in solution[:2]] == ["warmup0", "warmup20"]
+    assert [job.learning_rate_at(10) for job in solution[:2]] == pytest.approx(
+        [1e-3 * 11 / 12, 5e-4]
+    )
+    assert [job.learning_rate_at(110) for job in solution[2:]] == pytest.approx([1e-3 / 12, 1e-4])
+
+
+def test_anneals_with_several_schedules_branch_from_one_hold():
+    anneal = {"schedule": {"decay": ["linear", "cosine"], "min_lr": [0, "1e-4"]}}
+    exclude = [{"decay": "cosine", "min_lr": 0.0001}]
+    spec = load(text(anneal=anneal, schedule={"decay": "constant"}, exclude=exclude))
+    main, *anneals = attempt(spec)
+    assert {job.needs for job in anneals} == {main.name}
+    assert [job.learning_rate_at(120) for job in anneals] == pytest.approx([0, 1e-4, 0])
+    assert len(attempt(select(spec, only={"min_lr": ["1e-4"]}))) == 2
+
+
+def test_a_variant_changes_some_keys_of_the_schedule_and_the_checkpoints_kept():
+    short = {"schedule": {"warmup_tokens": "256k"}, "launch": {"keep_checkpoints": 2}}
+    schedule = {"warmup_steps": 50, "decay": "constant"}
+    solution = solve(
+        {"seq_len": 100}, {"seq_len": 100}, schedule=schedule, variants={"base": {}, "short": short}
+    )
+    assert [job.learning_rate_at(5) for job in solution[:2]] == pytest.approx([1e-4, 5e-4])
+    assert [job.learning_rate_at(90) for job in solution[:2]] == pytest.approx([1e-3, 1e-3])
+    assert [job.keep_checkpoints for job in solution] == [None, 2, None, 2]
