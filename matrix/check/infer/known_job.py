@@ -6,7 +6,6 @@ from typing import NamedTuple
 class KnownJob(NamedTuple):
     """`render` takes these from the solved job, and `validate` works them out. None is unknown."""
 
-    name: str
     global_batch: int | None = None
     micro_batch: int | None = None
     dp: int | None = None

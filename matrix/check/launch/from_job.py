@@ -37,8 +37,7 @@ class JobLaunch(NamedTuple):
     def known(self) -> KnownJob:
         job = self.job
         interleaved_pp = job.pp if job.vpp > 1 else 1
-        batch = (job.global_batch, job.micro_batch, job.dp, interleaved_pp)
-        return KnownJob(job.name, *batch, steps=job.last_step)
+        return KnownJob(job.global_batch, job.micro_batch, job.dp, interleaved_pp, job.last_step)
 
 
 def launch_of(spec: Spec, job: Job, sbatch_options: Sequence[str]) -> JobLaunch:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.size import count_of, granted_gpus
 from matrix.check.launch import allocation
-from matrix.check.launch.from_job import JobLaunch
+from matrix.check.launch.from_job import JobLaunch, as_doubt
 from matrix.check.readers.description import Allocation
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
@@ -34,7 +34,10 @@ def check_script(solution: Solution, script: OwnScript | None) -> Iterator[Probl
         return
     launcher = own_shell.launcher_of(spec, solution.jobs, script)
     if counts := own_shell.own_task_counts(spec, script):
-        yield from _check_task_counts(solution, counts, script.launcher if script else None)
+        if not script:
+            yield from map(as_doubt, _check_task_counts(solution, counts, None))
+        elif script.uses_tasks:
+            yield from _check_task_counts(solution, counts, script.launcher)
     elif not script:
         message = f"{launch.script} is not here to be read; it gets {_EXPECTED[launcher]}"
         hint = "" if launch.launcher else "if it does otherwise, set launch.launcher"

@@ -10,8 +10,9 @@ from functools import cache
 from matrix.check.infer.invocation import Invocation
 from matrix.check.launch import allocation, checkpoints, ranks, settings
 from matrix.check.launch.from_job import JobLaunch, launch_of, unless_one_is_right
-from matrix.check.launch.shared import check_invocation
+from matrix.check.launch.shared import RULES, check_invocation
 from matrix.check.launch.solved_flags import FlagCheck
+from matrix.check.readers.ignore_comments import ignored_rules
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
 from matrix.run.launch.deepspeed import check_config
@@ -68,6 +69,9 @@ def _check_invocation(launch: JobLaunch, invocation: Invocation) -> list[Problem
     if launch.spec.launch.command:  # jobmatrix starts its ranks, and ranks.py checks the rest
         found = [problem for problem in found if problem.rule != allocation.RULE]
     found = ranks.with_solved_size(launch, invocation, found)
+    texts = (source.text for source in invocation.document.sources)
+    ignored = set(RULES).intersection(ignored_rules("\n".join(texts)))
+    found = [problem for problem in found if problem.rule not in ignored]
     found += settings.check_received(launch, invocation) if launch.has_shell else ()
     found += checkpoints.check_progress_path(launch, invocation)
     return found

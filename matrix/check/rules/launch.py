@@ -32,7 +32,6 @@ def check(matrix: Matrix) -> Iterator[Problem]:
 def _known(job: InferredJob) -> KnownJob:
     counts = job.counts
     return KnownJob(
-        name=job.name,
         global_batch=counts.get("global_batch"),
         micro_batch=counts.get("micro_batch"),
         dp=job.dp,

@@ -1,6 +1,5 @@
 """Run every rule on one file, so that one mistake gives one message."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -8,12 +7,12 @@ from dataclasses import replace
 from matrix.check.infer.matrix import Matrix
 from matrix.check.infer.peers import group_by
 from matrix.check.readers.description import Document
+from matrix.check.readers.ignore_comments import IGNORE
 from matrix.check.rules import FILE_RULES, JOB_RULES, NAMES, names_of
 from matrix.text.problem import Problem
 from matrix.text.source import Source
 from matrix.text.wording import count, quoted
 
-_IGNORE = re.compile(r"# ?jobmatrix: ?(?:ignore|disable)\b[ =:\[(]*([\w-]+(?: ?, ?[\w-]+)*)?")
 # What GitLab or a trainer would refuse is always told: each is a mistake of its own.
 _ALWAYS_TOLD = frozenset((*names_of(*FILE_RULES), "invalid-value"))
 # In another kind of YAML file, such as a spec, every key would be reported for no gain.
@@ -107,7 +106,7 @@ class _IgnoreComments:
         for number in range(len(source.lines), 0, -1):
             line = source.lines[number - 1]
             below = below if line.startswith("#") else number
-            if not (found := _IGNORE.search(line)):
+            if not (found := IGNORE.search(line)):
                 continue
             owner = self._document.definition_at(source, below)
             for name in (name.strip() for name in (found[1] or "").split(",")):

@@ -36,6 +36,7 @@ class OwnScript(NamedTuple):
 
     launcher: str | None = None  # None if it hands over to what cannot be seen
     directives: Mapping[str, str] = {}  # the options of its #SBATCH lines
+    uses_tasks: bool = False  # its srun or mpirun has no task count of its own, and takes the job's
 
 
 def find_file(spec: Spec, name: str) -> tuple[Path, str] | None:
@@ -63,7 +64,9 @@ def shell_of(spec: Spec, job: Job) -> tuple[Source, Path]:
     script = spec.launch.script
     wrapper = next((word for word in spec.launch.words if word.endswith(".sh")), "")
     folder, text = find_file(spec, script or wrapper) or (Path(), "")
-    return Source(str(folder / script), text) if script else _launch_shell(spec, job), folder
+    if not script:
+        return _launch_shell(spec, job), folder
+    return Source(script if folder == Path.cwd() else str(folder / script), text), folder
 
 
 def follow(source: Source, folder: Path, job: Job, options: Sequence[str] = ()) -> Evaluation:
@@ -156,8 +159,13 @@ def read_script(spec: Spec, jobs: Sequence[Job]) -> OwnScript | None:
     if not found.commands:  # a script that starts no program needs no particular tasks
         return OwnScript(None if found.unread else "single")
     started = training_commands(job, found.commands) or found.commands
-    directives = found.commands[0].allocations[0].flags
-    return OwnScript(_launcher_shown(started, job), {k: v.text for k, v in directives.items()})
+    directives = {name: v.text for name, v in found.commands[0].allocations[0].flags.items()}
+    uses_tasks = any(not (step.ranks or step.ranks_per_node) for step in _steps(started))
+    return OwnScript(_launcher_shown(started, job), directives, uses_tasks)
+
+
+def _steps(commands: Sequence[Command]) -> list[Allocation]:
+    return [a for command in commands for a in command.allocations if a.launcher in _START_TASKS]
 
 
 def _launcher_shown(started: Sequence[Command], job: Job) -> str | None:
@@ -169,8 +177,7 @@ def _launcher_shown(started: Sequence[Command], job: Job) -> str | None:
         return "torchrun"
     if "" in launchers or _hands_over(started[-1]):
         return None
-    steps = [a for command in started for a in command.allocations if a.launcher in _START_TASKS]
-    return "single" if all(has_one_task_a_node(step, job) for step in steps) else "srun"
+    return "single" if all(has_one_task_a_node(step, job) for step in _steps(started)) else "srun"
 
 
 def _hands_over(command: Command) -> bool:

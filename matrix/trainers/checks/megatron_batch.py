@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.known_job import KnownJob
@@ -22,7 +23,7 @@ def check(invocation: Invocation, job: KnownJob) -> Iterator[Problem]:
     for flag, check_text in ((RAMP_UP, _check_ramp_up), (SCHEDULE, _check_schedule)):
         if (value := flags.get(flag)) is None:
             continue
-        problem = next(check_text(value.text, flags, job), None) if value.known else None
+        problem = next(check_text(value.text, invocation, job), None) if value.known else None
         version = invocation.main.megatron_core if invocation.main else None
         if flag == RAMP_UP and not problem and version and version >= _IGNORES_RAMP_UP:
             message = f"Megatron accepts {RAMP_UP} and ignores it, from core 0.18 on"
@@ -32,8 +33,8 @@ def check(invocation: Invocation, job: KnownJob) -> Iterator[Problem]:
             yield replace(problem, location=value.location)
 
 
-def _check_ramp_up(text: str, flags: Collection[str], job: KnownJob) -> Iterator[Problem]:
-    words = text.replace("_", "").split()
+def _check_ramp_up(text: str, invocation: Invocation, job: KnownJob) -> Iterator[Problem]:
+    flags, words = invocation.flags, text.replace("_", "").split()
     if len(words) != 3 or not all(w.isascii() and w.isdigit() and len(w) < 20 for w in words):
         yield _error(f"{RAMP_UP} takes three whole numbers", "the start, the step and the samples")
         return
@@ -48,14 +49,16 @@ def _check_ramp_up(text: str, flags: Collection[str], job: KnownJob) -> Iterator
     elif start != final:
         for problem in _check_batches_divide((start, start + step), "the ramp-up", flags, job):
             # A run that was moved to more GPUs after its ramp-up keeps the flag, to no effect.
-            is_resumed = start < _smallest_batch(job) or _RESUMES.search(job.name)
+            names = f"{invocation.job.name} {PurePath(invocation.document.source.name).name}"
+            is_resumed = start < _smallest_batch(job) or _RESUMES.search(names)
             if is_resumed and "--load" in flags:
                 hint = "only a run that resumes after the ramp-up can start"
                 problem = replace(problem, severity="warning", hint=hint)
             yield problem
 
 
-def _check_schedule(text: str, flags: Collection[str], job: KnownJob) -> Iterator[Problem]:
+def _check_schedule(text: str, invocation: Invocation, job: KnownJob) -> Iterator[Problem]:
+    flags = invocation.flags
     try:
         batches = [batch for _, batch in parse_schedule(text, 1)]
     except ValueError as fault:

@@ -68,6 +68,9 @@ def test_too_few_or_too_many_ranks_are_one_error(start, expected, launch):
         "export PET_NNODES=$NNODES PET_NPROC_PER_NODE=8\nsrun torchrun",
         "mpirun -np $((NNODES * GPUS_PER_NODE)) python",
         "deepspeed --hostfile hosts",
+        "#SBATCH --ntasks=7\ndeepspeed --hostfile hosts",
+        "#SBATCH --ntasks-per-node=8\nsrun --ntasks-per-node=1 "
+        "torchrun --nnodes 2 --nproc_per_node 8",
     ],
 )
 def test_one_rank_a_gpu(start, launch):

@@ -91,3 +91,12 @@ def test_the_librarys_render_applies_them_too(write, tmp_path, monkeypatch):
     write("run.sub", "srun torchrun --nnodes 4 --nproc_per_node 8 train.py\n")
     with pytest.raises(NoSolution, match="torchrun is told 4 nodes, but the job has 2"):
         api.render(solved(node={"nodes": [2]}, launch={"script": "run.sub"}))
+
+
+def test_a_comment_in_the_script_silences_a_rule_in_both(write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    solution = solved(PHASE, trainer="megatron", launch={"script": "run.sub"})
+    start = f"srun python t.py {FLAGS} --global-batch-size 512 --min-lr 1\n"
+    for comment, count in (("", 1), ("# jobmatrix: ignore lr-schedule\n", 0)):
+        path = write("run.sub", comment + start)
+        assert len(shared(check_launch(solution))) == len(shared(validate(path).problems)) == count
