@@ -35,6 +35,8 @@ def scheduler_values(job: Job, schedule: JobSchedule, in_samples: bool) -> dict[
     given = schedule.given
     return values | {"decay": given.decay, "min_lr": number_text(float(given.min_lr))}
 
+SCHEDULE = "--step-batch-size-schedule"
+
 
 def steps_to_reach(samples: int, schedule: Schedule) -> int:
     steps = seen = 0
@@ -113,7 +115,7 @@ def _schedule_faults(text: str, job: Job) -> Iterator[tuple[str, str]]:
 def _options(context: Context) -> tuple[Option | None, Option | None]:
     """The batch schedule and the count of samples, where their values are known."""
     options = context.user_flags
-    schedule, samples = options.get("--step-batch-size-schedule"), options.get("--train-samples")
+    schedule, samples = options.get(SCHEDULE), options.get("--train-samples")
     return (
         schedule if schedule and "$" not in schedule.value else None,
         samples if samples and re.fullmatch(r"[0-9]{1,18}", samples.value) else None,

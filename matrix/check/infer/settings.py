@@ -28,7 +28,7 @@ from matrix.text.numbers import Rate, parse_count
 from matrix.text.problem import Problem
 from matrix.text.wording import quoted
 from matrix.trainers import megatron
-from matrix.trainers.checks.megatron_batch import SCHEDULE
+from matrix.trainers.megatron_schedule import SCHEDULE
 
 if TYPE_CHECKING:  # the spec's modules load jsonschema, which only --spec needs
     from matrix.plan.spec.types import Spec

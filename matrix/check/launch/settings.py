@@ -14,6 +14,7 @@ from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.variables import unset_values
 from matrix.plan.spec.types import Spec
 from matrix.run.targets import own_shell
+from matrix.run.targets.flags import JobFlags
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import listing
 from matrix.trainers import behaviour_of
@@ -115,7 +116,7 @@ def _program_text(spec: Spec, program: str) -> str | None:
 
 
 def check_published_script(solution: Solution) -> Iterator[Problem]:
-    """A launch.script that is not there is guessed to be the one that the trainer ships."""
+    """Check a launch.script that is not there, by guessing that it is the trainer's own."""
     trainer = solution.spec.trainer
     constants, name = trainer.script_constants, f"{trainer.name}'s published script"
     agreeing: dict[str, None] = {}
@@ -137,11 +138,11 @@ def check_published_script(solution: Solution) -> Iterator[Problem]:
 
 
 def check_swept_keys(solution: Solution, launches: Sequence[JobLaunch]) -> Iterator[Problem]:
-    """A swept key that never reaches the trainer makes all its points train the same."""
+    """Warn of a swept key that never reaches the trainer, so that all its points train alike."""
     spec, launch, trainer = solution.spec, solution.spec.launch, solution.spec.trainer
     swept: dict[str, set[str]] = {}
     for job in solution:
-        # A command's flags leave out some settings too. For a shell, _check_ignored tells.
+        # A command's flags leave out some settings too. For a shell, _check_dropped says so.
         held = {k: solved_value(job, k) for k in job.point if trainer.setting(k) and launch.command}
         for key, value in (held | unset_values(job, solution.requests[job.name].model)).items():
             swept.setdefault(key, set()).add(value)
@@ -156,7 +157,7 @@ def check_swept_keys(solution: Solution, launches: Sequence[JobLaunch]) -> Itera
     for key, values in swept.items():
         setting = trainer.setting(key)
         name = setting.variable if setting else point_variable(key)
-        is_passed = launch.command and (launch.flags or setting) and _is_told(spec, key, values)
+        is_passed = launch.command and (launch.flags or setting) and _is_told(solution, key, values)
         if key != "variant" and len(values) > 1 and name not in text and not is_passed:
             message = f"{key} is swept, but nothing passes it to {trainer.name}"
             # A program that is not here may read a setting's variable, as a script may any.
@@ -165,11 +166,11 @@ def check_swept_keys(solution: Solution, launches: Sequence[JobLaunch]) -> Itera
             yield _problem("warning" if is_seen else "note", message, hint)
 
 
-def _is_told(spec: Spec, key: str, values: set[str]) -> bool:
+def _is_told(solution: Solution, key: str, values: set[str]) -> bool:
     """Whether the generated flags or config tell these values of the key apart."""
-    trainer = spec.trainer
+    spec, trainer = solution.spec, solution.spec.trainer
     if key == "model":
-        return trainer.behaviour == "megatron" or bool(trainer.custom.model_switches)
+        return any(any(JobFlags(spec, job).shape.values()) for job in solution)
     conditions = (*trainer.choice_flags, *trainer.custom.switches, *trainer.custom.default_switches)
     terms = {term for condition in conditions for term in condition.split()}
     terms |= behaviour_of(trainer).TOLD_BY_FLAGS

@@ -6,7 +6,7 @@ from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.known_job import KnownJob
 from matrix.text.problem import Problem
 from matrix.trainers.behaviour import Context
-from matrix.trainers.checks import bridge, megatron, megatron_batch, torchtitan
+from matrix.trainers.checks import bridge, huggingface, megatron, megatron_batch, torchtitan
 from matrix.trainers.checks.megatron import LR_SCHEDULE
 from matrix.trainers.checks.megatron_batch import BATCH_SCHEDULE
 
@@ -19,7 +19,10 @@ __all__ = [
 ]
 
 # By the trainer's `behaviour`.
-_AGAINST_JOB = {"megatron": megatron.check_against_job}
+_AGAINST_JOB = {
+    "huggingface": huggingface.check_against_job,
+    "megatron": megatron.check_against_job,
+}
 _OF_COMMAND = {
     "torchtitan": torchtitan.check_stage_size_is_known,
     "torchtitan-recipe": torchtitan.check_recipe_is_named,

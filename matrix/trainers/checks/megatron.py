@@ -10,7 +10,7 @@ from matrix.check.readers.description import Value
 from matrix.text.numbers import parse_decimal
 from matrix.text.problem import Problem, Severity
 from matrix.trainers.behaviour import Context
-from matrix.trainers.options import Option
+from matrix.trainers.checks.user_flags import about_option, whole_number
 from matrix.trainers.settings import same_value
 
 LR_SCHEDULE = "lr-schedule"
@@ -83,15 +83,15 @@ def check_against_job(context: Context) -> Iterator[Problem]:
         # Unplanned virtual stages train the same batch, and only spoil the estimates.
         severity: Severity = "error" if job.vpp > 1 else "warning"
         fault = f"but {job.name} is solved for vpp {job.vpp}"
-        yield _about(layers, severity, fault, "set vpp under training instead")
+        yield about_option(layers, severity, fault, "set vpp under training instead")
     positions = context.user_flag("--max-position-embeddings")
-    if positions and 0 < _count(positions) < (job.seq_len or 0):
-        yield _about(positions, "error", f"but seq_len is {job.seq_len:,}", "delete it")
+    if positions and 0 < whole_number(positions) < (job.seq_len or 0):
+        yield about_option(positions, "error", f"but seq_len is {job.seq_len:,}", "delete it")
     if (finetune := context.user_flag("--finetune")) and (job.restarts or job.continues):
         # A job that may restart loses its steps only if it does.
         severity = "error" if job.continues else "warning"
         fault = "with which each checkpoint loads as step 0"
-        yield _about(finetune, severity, fault, "use --pretrained-checkpoint")
+        yield about_option(finetune, severity, fault, "use --pretrained-checkpoint")
     if job.continues and not job.schedule:
         yield from _check_continued_decay(context)
 
@@ -104,27 +104,15 @@ def _check_continued_decay(context: Context) -> Iterator[Problem]:
     if (style and style.value == "constant") or (lowest and same_value(lowest.value, str(job.lr))):
         return
     start = job.samples_before // job.global_batch
-    if decay and 0 < _count(decay) <= start:
+    if decay and 0 < whole_number(decay) <= start:
         fault = (
             f"which ends the decay before phase {job.phase} starts at step {start:,}, "
             f"so it trains at the lowest learning rate and not at {job.lr}"
         )
-        yield _about(decay, "error", fault, "count it from the start of the run")
+        yield about_option(decay, "error", fault, "count it from the start of the run")
     elif not decay and (fraction := context.user_flag("--lr-warmup-fraction")):
         fault = (
             f"with which the decay spans the whole run, so phase {job.phase} "
             f"starts far below its learning rate of {job.lr}"
         )
-        yield _about(fraction, "warning", fault, "give --lr-warmup-iters instead")
-
-
-def _count(option: Option) -> int:
-    """The option's value as a whole number, or 0 if it is not one."""
-    return int(option.value) if option.value.isdecimal() and len(option.value) < 20 else 0
-
-
-def _about(option: Option, severity: Severity, fault: str, hint: str) -> Problem:
-    severity = "warning" if "$" in option.value else severity  # it is known only when the job runs
-    message = f"the trainer gets {option}, {fault}"
-    key = f"{option.flag} {option.location}"
-    return Problem("launch", severity, message, option.location, hint=hint, key=key)
+        yield about_option(fraction, "warning", fault, "give --lr-warmup-iters instead")

@@ -11,9 +11,10 @@ from matrix.core.batch import parse_schedule
 from matrix.text.numbers import multiples_around
 from matrix.text.problem import Problem
 from matrix.text.wording import listing
+from matrix.trainers.megatron_schedule import SCHEDULE
 
 BATCH_SCHEDULE = "batch-schedule"
-RAMP_UP, SCHEDULE = "--rampup-batch-size", "--step-batch-size-schedule"
+RAMP_UP = "--rampup-batch-size"
 _IGNORES_RAMP_UP = (0, 18)  # the first version of megatron-core that does
 _RESUMES = re.compile("resum|continu", re.IGNORECASE)
 
