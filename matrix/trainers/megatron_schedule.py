@@ -35,6 +35,7 @@ def scheduler_values(job: Job, schedule: JobSchedule, in_samples: bool) -> dict[
     given = schedule.given
     return values | {"decay": given.decay, "min_lr": number_text(float(given.min_lr))}
 
+
 SCHEDULE = "--step-batch-size-schedule"
 
 

@@ -52,6 +52,9 @@ def check_launch(solution: Solution) -> list[Problem]:
         found += check_config(solution.jobs, launch.deepspeed_config)
     elif not script:
         found += settings.check_published_script(solution)
+    elif launches and not any(each.commands for each in launches):
+        message = f"{launch.script} starts no program that can be seen, so it is not checked"
+        found.append(Problem("launch", "warning", message))
     for each in launches:
         found += unless_one_is_right(_check_invocation(each, one) for one in each.invocations)
     found += ranks.check_script(solution, script)

@@ -114,3 +114,9 @@ def test_a_wrapper_that_starts_a_second_launcher(launch):
     assert "error: the command leads to torchrun" in said(launch(start, command="bash run.sh"))[0]
     guarded = f'[ -z "$RANK" ] || exec python t.py "$@"\n{start}'
     assert said(launch(guarded, command="bash run.sh"))[0].startswith("warning")
+
+
+@pytest.mark.parametrize("script", ["", "#!/bin/bash\rsrun python t.py"])
+def test_a_script_that_shows_no_program_does_not_pass_in_silence(script, launch):
+    [problem] = said(launch(script))
+    assert problem.startswith("warning: run.sh starts no program")
