@@ -193,7 +193,7 @@ class InferredJob:
         dp = layout.dp(gpus) if layout and layout.divides(gpus) else None
         return dp if stated in (None, dp) else None
 
-    @property
+    @cached_property
     def factoring(self) -> Factoring:
         quantities = tuple(item for item in self.counts.items() if item[0] in FACTORS)
         # A node's GPUs are a factor of NVCaffe's batch alone.

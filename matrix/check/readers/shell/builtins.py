@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from matrix.check.readers.description import Gap
-from matrix.check.readers.shell.arithmetic import Status, condition
+from matrix.check.readers.shell.arithmetic import ASSIGNED, Status, condition
 from matrix.check.readers.shell.files import Files
 from matrix.check.readers.shell.interpreter import Interpreter
 from matrix.check.readers.shell.state import State, Variable
@@ -45,6 +46,8 @@ _TOOL_SCRIPT = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_BUILTINS = frozenset((*DECLARATIONS, ".", "cd", "eval", "let", "read", "set", "source", "unset"))
+_CHANGES_MEANING = frozenset(("lastpipe", "nocasematch"))  # options of `shopt`
 _WHOLE_NUMBERS = re.compile(r"(?:[-+*/%() \n]|(?:0|[1-9]\d*)(?!\d))+")
 
 
@@ -79,6 +82,12 @@ class Builtins(Interpreter):
                 self._set(assignment, self._items_of(assignment))
             parts = (part for assignment in assignments for part in assignment.value)
             return None if any(isinstance(part, Substitution) for part in parts) else True
+        if (
+            shown(fields[0]) in ("builtin", "command")
+            and fields[1:]
+            and shown(fields[1]) in _BUILTINS
+        ):
+            fields = fields[1:]
         if (name := known(fields[0]) or "") in DECLARATIONS:
             return self._declare(name, fields[1:], assignments)
         hidden = {each.name: self.state.variables.get(each.name) for each in assignments}
@@ -119,6 +128,8 @@ class Builtins(Interpreter):
         options = "".join(text for word in words if (text := shown(word)).startswith("-"))
         if "f" in options or "p" in options:
             return True
+        if builtin == "local" and not self._locals:
+            return False  # bash refuses it outside a function
         if "n" in options and builtin != "export":
             self._declare_references(words, assignments)
             return True
@@ -157,14 +168,16 @@ class Builtins(Interpreter):
         if not targets or not all(target and target.isidentifier() for target in targets):
             self._lose_sight("it is not known which variable this name refers to")
         names = (*targets, *(each.name for each in assignments), *map(shown, words))
-        for name in (name for name in names if name and name.isidentifier()):
-            old = self.variable(name)
-            self.state.variables[name] = Variable(
-                ((Piece(f"${name}", self.place, OUTPUT),),),
-                self.place,
-                exported=bool(old and old.exported),
-                converts=True,
-            )
+        for name in names:
+            if name and name.isidentifier():
+                self._stop_following(name)
+
+    def _stop_following(self, name: str) -> None:
+        """Make a variable unknown for good, because something unseen may change it at any time."""
+        old = self.variable(name)
+        unknown = (Piece(f"${name}", self.place, OUTPUT),)
+        exported = bool(old and old.exported)
+        self.state.variables[name] = Variable((unknown,), self.place, exported, converts=True)
 
     def _dispatch(self, name: str, words: list[Text]) -> Status:
         arguments, state = words[1:], self.state
@@ -177,7 +190,8 @@ class Builtins(Interpreter):
             case "[" | "test":
                 return self._test(arguments[:-1] if name == "[" else arguments)
             case "exit" | "return":
-                return self.jump(name, first == "0" if first else None)
+                is_a_status = first and re.fullmatch("[0-9]{1,9}", first)
+                return self.jump(name, int(first or 0) % 256 == 0 if is_a_status else None)
             case "break" | "continue":
                 if first is not None and re.fullmatch("[0-9]{0,2}", first):
                     return self.leave_loops(name, int(first or 1))
@@ -192,34 +206,58 @@ class Builtins(Interpreter):
                     return self._enter(self.files.parse(code))
                 if not _SETS_UP_TOOLS.search(shown(code)):
                     self._lose_sight("the code that `eval` runs is not known")
-            case "cd" | "pushd":
-                if arguments and (path := known(arguments[-1])):
-                    folders = (os.path.normpath(Path(f, path)) for f in state.folders)
-                    state.folders = tuple(dict.fromkeys(folders))
-                    if any(map(self.files.has_folder, state.folders)):
-                        return True
+            case "cd" | "pushd" if arguments and (path := known(arguments[-1])):
+                return self._change_folder(path)
             case "popd":
                 state.folders = self.files.folders
             case "set" | "shift":
                 return self._change_arguments(name, arguments)
             case "unset":
-                for variable in filter(str.isidentifier, map(shown, arguments)):
-                    self.assigned.add(variable)
-                    if (old := state.variables.get(variable)) and old.converts:
-                        self.forget(variable, self.place)  # it may be read-only
-                        continue
-                    state.variables[variable] = Variable((), self.place)
-                return True
+                return self._unset(arguments)
+            case "shopt":
+                state.options |= _CHANGES_MEANING.intersection(map(shown, arguments))
+            case "trap" if arguments[1:] and any(shown(each) != "EXIT" for each in arguments[1:]):
+                for found in ASSIGNED.finditer(shown(arguments[0])[:1000]):
+                    self._stop_following(found[1] or found[2])
+            case "cd" | "pushd":
+                pass
             case "let":
                 for argument in arguments:
                     self.calculate(argument, self.place)
-            case "read" | "mapfile" | "readarray" | "getopts":
+            case "read" | "mapfile" | "readarray" | "getopts" | "coproc" | "wait":
                 self._read(name, arguments)
             case "printf" if first == "-v" and arguments[1:]:
                 self.forget(shown(arguments[1]), self.place, OUTPUT)
             case _:
                 return self._program(name, words)
         return None
+
+    def _change_folder(self, path: str) -> Status:
+        state, before = self.state, self.state.folders
+        self.budget.spend(sum(len(folder + path) for folder in before) // 20, self.place)
+        state.folders = tuple(dict.fromkeys(os.path.normpath(Path(each, path)) for each in before))
+        if state.folders != before:  # a relative path now names another file
+            self.budget.spend(len(state.files) // 30, self.place)
+            state.files = {name: text for name, text in state.files.items() if name[:1] in "/$"}
+        return True if any(map(self.files.has_folder, state.folders)) else None
+
+    def _unset(self, words: list[Text]) -> Status:
+        state, names = self.state, [shown(word) for word in words]
+        if "-f" in names:
+            for name in names:
+                state.functions.pop(name, None)
+            return True
+        if any(doubt_of(word) > ASSUMED and shown(word)[:1] in "$`" for word in words):
+            self._lose_sight("`unset` may remove any variable here")
+        for name, bracket, _ in (each.partition("[") for each in names):
+            if not name.isidentifier():
+                continue
+            if bracket or ((old := state.variables.get(name)) and old.converts):
+                self.forget(name, self.place)  # one item of an array, or a read-only variable
+            else:
+                self.assigned.add(name)
+                state.variables[name] = Variable((), self.place)
+        return True
 
     def _program(self, name: str, words: list[Text]) -> Status:
         arguments, unknown = words[1:], (Piece("$(...)", self.place, OUTPUT),)
@@ -228,23 +266,28 @@ class Builtins(Interpreter):
             self.unread.append(Gap(f"{name} starts a command of its own", self.place, hint))
         elif name == "tee" and arguments:
             self.write_file(arguments[-1], self.stdin or unknown, len(arguments) > 1)
-        elif arguments and (
-            name in ("cp", "mv") or (name, shown(arguments[0])[:2]) == ("sed", "-i")
-        ):
+        elif name == "rm":
+            for path in arguments:
+                if shown(path).removeprefix("./") in self.state.files:
+                    self.write_file(path, unknown)
+        elif arguments and (name in ("cp", "mv") or (name == "sed" and _edits_in_place(arguments))):
             self.write_file(arguments[-1], unknown)
         elif name not in ("echo", "printf", "expr", "seq", "bc", "pwd", "dirname", "basename"):
             self.external(words)
         if self.state.output is not None:
             printed = self._printed(name, arguments)
             self.write(unknown if printed is None else printed)
-        return True if name in ("echo", "printf", "mkdir", "cat") else None
+        return True if name in ("echo", "printf") else None
 
     def _printed(self, name: str, words: list[Text]) -> Text | None:
         place, texts = self.place, [shown(word) for word in words]
         newline = (Piece("\n", place),)
-        if name == "echo" and not (texts[:1] == ["-e"] and "\\" in "".join(texts)):
-            skipped = texts[:1] in (["-n"], ["-e"])
-            return join(words[skipped:], Piece(" ", place)) + newline * (texts[:1] != ["-n"])
+        if name == "echo":
+            options = list(takewhile(re.compile("-[neE]+").fullmatch, texts))
+            if "e" in "".join(options) and "\\" in "".join(texts):
+                return None
+            printed = join(words[len(options) :], Piece(" ", place))
+            return printed if "n" in "".join(options) else printed + newline
         if name == "cat" and not words:
             return self.stdin
         if (name, len(words)) == ("which", 1):  # the folder is not known, but the program is
@@ -283,11 +326,17 @@ class Builtins(Interpreter):
             found = re.fullmatch(r"\$\{?([A-Za-z_]\w*)(?::?[-+]x?)?\}?", shown(texts[-1]))
             if found and not (self.variable(found[1]) or self.is_set_elsewhere(found[1])):
                 self.tested_unset = found[1]
+        self.budget.spend(len(texts) ** 2 // 64, self.place)
+        if words and "nocasematch" in self.state.options:
+            return None
         return condition(texts, [self.pattern(word) for word in words])
 
     def _change_arguments(self, builtin: str, words: list[Text]) -> Status:
         state, texts = self.state, [shown(word) for word in words]
-        if builtin == "shift" and state.arguments is not None:
+        if builtin == "shift":
+            if state.arguments is None:
+                return None
+            self.pay_for_items(state.arguments)
             count = texts[0] if texts else "1"
             is_sure = all(
                 doubt_of(each) <= ASSUMED or doubt_of(each) == UNKNOWN for each in state.arguments
@@ -307,7 +356,10 @@ class Builtins(Interpreter):
 
     def _read(self, builtin: str, words: list[Text]) -> None:
         texts = [shown(word) for word in words]
-        self.reads_arguments |= builtin == "getopts" and self.state.arguments is None
+        if builtin == "getopts":
+            self.reads_arguments |= self.state.arguments is None and len(words) == 2
+        elif builtin == "read" and words and doubt_of(words[-1]) > ASSUMED and "-p" not in texts:
+            self._lose_sight("`read` may set any variable here")
         if builtin == "read" and self.stdin and texts[-3:-1] == ["-d", ""]:  # a here-document
             whole = shown(self.stdin)
             text = cut(self.stdin, len(whole) - len(whole.lstrip()), len(whole.rstrip()))
@@ -374,5 +426,10 @@ class Builtins(Interpreter):
         self.state.blind = True
         for name, variable in variables.items():
             if not name.startswith("SLURM_") and name != "IFS":
+                self.pay_for_items(variable.items)
                 items = tuple(doubted(item, MAYBE) for item in variable.items)
                 variables[name] = variable._replace(items=items)
+
+
+def _edits_in_place(arguments: list[Text]) -> bool:
+    return any(shown(word).startswith(("-i", "--in-place")) for word in arguments)

@@ -87,7 +87,7 @@ class Shell(Builtins):
     def _child(self, call: launchers.CommandLine, arguments: list[Text]) -> State:
         """A new process has only the variables that are exported to it."""
         state = self.state
-        self.budget.spend(len(state.variables) // 30, self.place)
+        self.budget.spend((len(state.variables) + len(state.files)) // 30, self.place)
         child = State(state.given, state.folders, arguments=tuple(arguments), blind=state.blind)
         child.files, child.output = dict(state.files), state.output
         for name, variable in state.variables.items():
@@ -162,7 +162,8 @@ class Shell(Builtins):
         )
         if "srun" in command.launchers:
             command.batch_ranks = self._batch_ranks(command)
-        self.budget.spend(len(variables) // 2, self.place)
+        size = sum(len(value.text) for value in variables.values())
+        self.budget.spend(len(variables) // 2 + size // 100, self.place)
         self.files.add_configs(command, self.state, self.unread)
         if "--rampup-batch-size" in flags:  # what it does depends on the version
             command.megatron_core = self.files.megatron_core(command, self.state)

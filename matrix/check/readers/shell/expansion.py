@@ -38,6 +38,8 @@ _SET_AT_RUN_TIME = re.compile(
     r"(SLURM|PBS|LSB|SGE|COBALT|OMPI|PMIX?|CI|GITLAB|PET|SM|AZ|MLP|ARNOLD|BEAKER)_.*"
     r"|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|HOME|HOSTNAME|USER|PATH|RANDOM"
 )
+# Bash changes these by itself, whatever was assigned to them.
+_SET_BY_BASH = frozenset(("_", "LINENO", "OPTARG", "OPTIND", "RANDOM", "REPLY", "SECONDS"))
 _LONGEST_MATCHED = 200  # `${A%pattern}` tries every cut of its text
 
 
@@ -110,7 +112,7 @@ class Expander:
 
     def assign(self, name: str, text: Text, key: Span, export: bool = False) -> None:
         old = self.state.variables.get(name)
-        if old and old.converts:
+        if (old and old.converts) or name in _SET_BY_BASH:
             text = (Piece(f"${name}", key, UNKNOWN),)
         if len(text) == 1 and text[0].variable is None:
             text = (text[0]._replace(variable=value_of(text, name, key)),)
@@ -125,7 +127,9 @@ class Expander:
     def forget(self, name: str, place: Span, doubt: int = UNSET) -> None:
         self.assign(name, (Piece(f"${name}", place, doubt),), place)
         if (variable := self.state.variables[name]).is_array:
-            self.state.variables[name] = variable._replace(items=variable.items[:1])
+            self.state.variables[name] = variable._replace(
+                items=(doubted(variable.items[0], OUTPUT),)
+            )
 
     def text(self, word: Word) -> Text:
         """As in an assignment: not split into fields."""
@@ -146,6 +150,9 @@ class Expander:
             raise over_limit("this text is", MAX_SHELL_CHARACTERS, "characters", self.place)
         if cost := len(text) // 8 + size // 200:
             self.budget.spend(cost, self.place)
+
+    def pay_for_items(self, items: Sequence[Text]) -> None:
+        self.budget.spend(len(items) // 8, self.place)
 
     def fields(self, word: Word) -> list[Text]:
         if len(word) == 1 and type(only := word[0]) is Literal and not only.is_wild:
@@ -175,6 +182,7 @@ class Expander:
         separators: str | None = " \t\n"
         if (ifs := self.state.variables.get("IFS")) and ifs.items:
             separators = known(ifs.items[0])
+            self.budget.spend(len(separators or "") // 20, self.place)
         for piece in text:
             if piece.doubt > MAYBE or separators is None:
                 yield piece._replace(doubt=max(piece.doubt, UNSET if separators is None else 0))
@@ -263,8 +271,10 @@ class Expander:
                 items = tuple(doubted(item, MAYBE) for item in items)
         elif part.operator:
             items = tuple(self._edited(part, item) or (part.written,) for item in items)
+        if every == "*" and len(items) > 1 and (ifs := self.variable("IFS")) and ifs.items:
+            return ((part.written._replace(doubt=OUTPUT),),)  # IFS gives the separator
         if every == "*" and part.quoted:
-            return (join(items, Piece(" ", place, MAYBE * ("IFS" in self.state.variables))),)
+            return (join(items, Piece(" ", place)),)
         return items if items or every else ((Piece("", place),),)
 
     def _items(self, part: Parameter, every: str) -> tuple[Text, ...] | None:
@@ -275,12 +285,14 @@ class Expander:
             if arguments is None:
                 self.reads_arguments = True
                 return ((part.written,),) if name == "#" else None
+            self.pay_for_items(arguments)
             items, index = arguments, int(name[:9]) - 1 if name.isdigit() else 0
             if name == "#":
                 sure = all(doubt_of(item) <= ASSUMED for item in items)
                 return (computed(len(items), part.written.place) if sure else (part.written,),)
         elif variable := self.variable(name):
             items = variable.items
+            self.pay_for_items(items)
             if part.subscript and not every:
                 number = self.calculate(self.text(part.subscript), part.written.place)
                 index = int(shown(number)) if number else None

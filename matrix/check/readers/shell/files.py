@@ -158,6 +158,7 @@ class Files:
                 named.append(path)
         command.allocations = allocations
         loaded = [load(path) for path in named]
+        self.budget.spend(sum(len(each) for each in loaded if each) // 4, command.place)
         configs = self.configs.describe([each for each in loaded if each], command.flags)
         command.configs = [with_environment(each, command.variables) for each in configs]
         if all(each.format in SIDE_CONFIGS for each in command.configs) and (

@@ -52,6 +52,7 @@ class Interpreter(Expander):
             return None
         if isinstance(statement, syntax.Simple):
             return self.simple(statement)
+        self.budget.spend(1, self.place)
         match statement:
             case syntax.Block(statements, is_subshell=False):
                 status: Status = True
@@ -73,7 +74,8 @@ class Interpreter(Expander):
                 return self._choose(self.run(condition), *ways)
             case syntax.Case():
                 self.depend_on(subject := self.text(statement.word))
-                return self._case(known(subject), statement, 0)
+                is_exact = "nocasematch" not in self.state.options
+                return self._case(known(subject) if is_exact else None, statement, 0)
             case syntax.For():
                 return self.catching("break", partial(self._for, statement))
             case syntax.While():
@@ -128,7 +130,8 @@ class Interpreter(Expander):
         return self._merge(ends)
 
     def _copy(self, state: State) -> State:
-        self.budget.spend(1 + (len(state.variables) + len(state.functions)) // 30, self.place)
+        size = len(state.variables) + len(state.functions) + 4 * len(state.files)
+        self.budget.spend(1 + size // 30, self.place)
         return state.copy()
 
     def _merge(self, ends: list[tuple[State, Status]]) -> Status:
@@ -164,6 +167,7 @@ class Interpreter(Expander):
             merged.output = either(merged.output, other.output)
         merged.folders = tuple(dict.fromkeys(merged.folders + other.folders))[:8]
         merged.exports_all &= other.exports_all
+        merged.options |= other.options
         merged.blind |= other.blind
 
     def jump(self, kind: str, status: Status = None) -> Status:
@@ -223,7 +227,14 @@ class Interpreter(Expander):
         stdin = self.stdin
         for stage in stages[:-1]:
             self.stdin = self.output_of(stage)
-        self.run(syntax.Block(tuple(stages[-1:]), is_subshell=True))
+        last = tuple(stages[-1:])
+        in_this_shell, in_a_subshell = (
+            partial(self.run, syntax.Block(last, is_subshell=each)) for each in (False, True)
+        )
+        if "lastpipe" in self.state.options:
+            self._choose(None, in_this_shell, in_a_subshell)
+        else:
+            in_a_subshell()
         self.stdin = stdin
         return None
 
@@ -238,6 +249,8 @@ class Interpreter(Expander):
             with self._capturing() as printed:
                 status = self.run(statement.body)
             self.write_file(path, tuple(printed), statement.appends)
+            if status and shown(path) != "/dev/null":
+                status = None  # the file may not be writable
         self.stdin = stdin
         return status
 

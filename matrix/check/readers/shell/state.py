@@ -30,6 +30,7 @@ class State:
     functions: dict[str, Statement | None] = field(default_factory=dict)  # None: one of several
     files: dict[str, Text] = field(default_factory=dict)  # those that the script has written
     output: Text | None = None  # None unless something will read it
+    options: frozenset[str] = frozenset()  # of `shopt`, which may be on
     exports_all: bool = False
     blind: bool = False  # something that was not read may have set any variable
 

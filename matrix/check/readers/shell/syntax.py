@@ -100,6 +100,7 @@ _SIMPLE = frozenset(
     )
 )
 _ASSIGNED = re.compile(r"(?<![\w$-])([A-Za-z_]\w*)(?:\+|:)?=")
+_LOOP_VARIABLE = re.compile(r"\b(?:for|select) +([A-Za-z_]\w*)")
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? ?['"]?([A-Z]\w*)['"]?(?= *[\n|>])""")
 _CONTINUED_WORD = re.compile(rb"(?<=\w)\\\n(?=\w)")  # the grammar would make two words of it
 _BASE = re.compile(rb"(?<![\w{])1[06]#\d*(?=\$)")  # the grammar refuses `$((10#$A))`
@@ -332,6 +333,7 @@ class _Builder:
 
     def _unparsed(self, start: int, end: int) -> Unparsed:
         names = _ASSIGNED.findall(self._scanner.code, start, end)
+        names += _LOOP_VARIABLE.findall(self._scanner.code, start, end)
         return Unparsed(self._scanner.place(start, start + 1), tuple(names))
 
 

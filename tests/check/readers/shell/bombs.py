@@ -2,7 +2,11 @@
 
 LAUNCH = "\ntorchrun t.py --micro-batch-size 1 --global-batch-size 8 --lr $A\n"
 _DOUBLING_CALLS = "".join(f"f{n + 1}() {{ f{n}; f{n}; }}\n" for n in range(25))
+_LONG_ARRAY = "A=(x x x x x x x x x x)\n" + 'A+=("${A[@]}")\n' * 10
+_LOOP = "for a in {{1..200}}; do for b in {{1..200}}; do {}; done; done\n"
 BOMBS = {
+    "array in a loop": (_LONG_ARRAY + _LOOP.format("B=${#A[@]}"), "100,000 steps"),
+    "ever deeper folder": (_LOOP.format("cd a"), "100,000 steps"),
     "nested loops": ("for a in {1..200}; do " * 4 + "A=$a; " + "done; " * 4, "100,000 steps"),
     "endless loop": ("A=0; while true; do A=$((A + 1)); done", "1,000 rounds"),
     "recursion": ("f() { f; }; f", "30 levels"),
