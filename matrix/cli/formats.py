@@ -96,7 +96,7 @@ def check_plot_file(path: Path) -> str:
 
 
 def plots(path: Path, title: str, panels: int, draw: Callable[..., None]) -> bytes:
-    """Draw panels side by side, in the format that `path` asks for. `draw` gets their axes."""
+    """Draw panels, two a row, in the format that `path` asks for. `draw` gets their axes."""
     suffix = check_plot_file(path)
     try:
         import matplotlib
@@ -105,8 +105,9 @@ def plots(path: Path, title: str, panels: int, draw: Callable[..., None]) -> byt
         hint = 'install the extra: pip install ".[plot]" in a clone, or pip install matplotlib'
         raise input_error("--plot needs matplotlib", hint=hint, rule="usage") from None
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(10, 4), layout="constrained")
-        all_axes = figure.subplots(1, panels, squeeze=False)[0]
+        rows = (panels + 1) // 2
+        figure = Figure(figsize=(10, 4 * rows), layout="constrained")
+        all_axes = figure.subplots(rows, min(panels, 2), squeeze=False).flatten()
         draw(*all_axes)
         for axes in all_axes:
             axes.grid(alpha=0.25)

@@ -1,4 +1,4 @@
-"""Plot how hours and GPU-hours change with the node count, or along a ladder of models."""
+"""Plot a plan: its time and GPU-hours by node count or model size, above its training curves."""
 
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from matrix.cli.formats import check_plot_file, plots
 from matrix.cli.options import usage_error
 from matrix.cli.output import printable
+from matrix.cli.plan_curves import draw_curves, run_curves
 from matrix.core.point import changes_cost, label
 from matrix.plan.estimate.parameters import count_parameters
 from matrix.plan.solver.solution import Solution, Spend, complete_runs
@@ -19,32 +20,49 @@ _BAND = {"alpha": 0.15, "linewidth": 0}
 
 def draw(solution: Solution, path: Path) -> bytes:
     check_plot_file(path)
-    whole_runs = complete_runs(solution.jobs)
+    whole_runs, curves = complete_runs(solution.jobs), run_curves(solution)
     is_ladder = len({_parameters(run) for run in whole_runs}) > 1
     series = _ladder_series(whole_runs) if is_ladder else _scaling_series(whole_runs)
-    if not series:
-        hint = "give the spec a model, and every phase steps or tokens"
-        raise usage_error("--plot needs estimates of hours", hint)
-    if len(series) > _MOST_SERIES:
-        message = f"--plot draws at most {_MOST_SERIES} lines, and this sweep has {len(series)}"
-        raise usage_error(message, "narrow it with --node-type, --only or --global-batch")
+    if not (series or curves):
+        raise usage_error("--plot needs each run's length", "give every phase steps or tokens")
+    if (lines := len(series or curves)) > _MOST_SERIES:
+        message = f"--plot draws at most {_MOST_SERIES} lines, and this sweep has {lines}"
+        raise usage_error(message, "narrow it with --node-type, --only, --lr or --global-batch")
+    title = f"{solution.spec.name}: a whole run, through all its phases"
+    if len(curves) > _MOST_SERIES:
+        title += f" (learning rate and batch of the first {_MOST_SERIES} of {len(curves)} runs)"
+        curves = dict(list(curves.items())[:_MOST_SERIES])
 
-    def fill(time_axes: Any, spend_axes: Any) -> None:
-        for index, (name, points) in enumerate(series.items()):
-            _line(time_axes, points, "hours", f"C{index}", name)
-            _line(spend_axes, points, "gpu_hours", f"C{index}", name)
-        (_draw_ladder if is_ladder else _draw_scaling)(time_axes, spend_axes, series)
-        time_axes.fill_between([], [], [], color="grey", label="likely range", **_BAND)
-        time_axes.set(yscale="log", ylabel="hours", title="Time to train")
-        time_axes.legend(frameon=False)
-        time_axes.set_yticks(_round_ticks(*time_axes.get_ylim()))
-        spend_axes.set(ylabel="GPU-hours", title="GPU-hours")
-        for axes in (time_axes, spend_axes):
-            axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-            axes.minorticks_off()
+    def fill(*axes: Any) -> None:
+        if series:
+            _draw_estimates(axes[0], axes[1], series, is_ladder)
+        if curves:
+            draw_curves(axes[-2], axes[-1], curves, solution)
 
-    title = f"{solution.spec.name}: estimates for a whole run, through all its phases"
-    return plots(path, title, 2, fill)
+    return plots(path, title, 4 if series and curves else 2, fill)
+
+
+def _draw_estimates(time_axes: Any, spend_axes: Any, series: Series, is_ladder: bool) -> None:
+    for index, (name, points) in enumerate(series.items()):
+        _line(time_axes, points, "hours", f"C{index}", name)
+        _line(spend_axes, points, "gpu_hours", f"C{index}", name)
+    if is_ladder:
+        _draw_ladder(time_axes, spend_axes, series)
+    else:
+        _draw_scaling(time_axes, spend_axes, series)
+    time_axes.fill_between([], [], [], color="grey", label="likely range", **_BAND)
+    time_axes.set(yscale="log", ylabel="hours", title="Estimated time to train")
+    time_axes.legend(frameon=False)
+    time_axes.set_yticks(_round_ticks(*time_axes.get_ylim()))
+    spend_axes.set(ylabel="GPU-hours", title="Estimated GPU-hours")
+    for axes in (time_axes, spend_axes):
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axes.minorticks_off()
+
+
+def _nodes(run: Spend) -> int:
+    """The run's own node count, whatever those of its phases."""
+    return run.last.run_nodes
 
 
 def _parameters(run: Spend) -> int:
@@ -64,17 +82,19 @@ def _series_name(run: Spend, without: Container[str] = ()) -> str:
 def _scaling_series(whole_runs: Sequence[Spend]) -> Series:
     series: Series = {}
     for run in whole_runs:
-        series.setdefault(_series_name(run), {}).setdefault(run.last.nodes, run)
+        series.setdefault(_series_name(run), {}).setdefault(_nodes(run), run)
     return series
 
 
 def _ladder_series(whole_runs: Sequence[Spend]) -> Series:
     """One line through the sizes; or one for each node count, if a size runs on several."""
-    placed = {(_parameters(run), run.last.node_type, run.last.nodes) for run in whole_runs}
+    placed = {(_parameters(run), run.last.node_type, _nodes(run)) for run in whole_runs}
     by_nodes = len({place[:2] for place in placed}) < len(placed)
     series: Series = {}
     for run in whole_runs:
-        name = f"{run.last.nodes:,} x " * by_nodes + _series_name(run, ("variant", "model"))
+        name = _series_name(run, without=("variant", "model"))
+        if by_nodes:
+            name = f"{_nodes(run):,} x {name}"
         if series.get(name, {}).get(_parameters(run), run).hours != run.hours:
             name = f"{name} {_rung(run)}"  # a second variant of one size
         series.setdefault(name, {}).setdefault(_parameters(run), run)
@@ -88,10 +108,9 @@ def _rung(run: Spend) -> str:
 def _draw_scaling(time_axes: Any, spend_axes: Any, series: Series) -> None:
     for index, points in enumerate(series.values()):
         colour, nodes = f"C{index}", sorted(points)
-        ideal = [_ideal_gpu_hours(points[n], points[nodes[0]]) for n in nodes]
-        hours = [gpu_hours / points[n].last.gpus for gpu_hours, n in zip(ideal, nodes, strict=True)]
-        time_axes.plot(nodes, hours, "--", color=colour, linewidth=1)
-        spend_axes.plot(nodes, ideal, "--", color=colour, linewidth=1)
+        ideal = [_ideal_spend(points[n], points[nodes[0]]) for n in nodes]
+        time_axes.plot(nodes, [hours for hours, _ in ideal], "--", color=colour, linewidth=1)
+        spend_axes.plot(nodes, [total for _, total in ideal], "--", color=colour, linewidth=1)
     time_axes.plot([], [], "--", color="grey", linewidth=1, label="ideal scaling")
     spend_axes.set_ylim(0, None)
     nodes = sorted({n for points in series.values() for n in points})
@@ -120,14 +139,16 @@ def _round_ticks(low: float, high: float) -> list[float]:
     return [tick for tick in steps if low <= tick <= high] or [low, high]
 
 
-def _ideal_gpu_hours(run: Spend, first: Spend) -> float:
-    """At the first run's speed per GPU. Under weak scaling the work itself grows."""
-    pairs = zip(run.jobs, first.jobs, strict=True)
-    return sum(
-        base.speed.gpu_hours * (job.steps * job.global_batch) / (base.steps * base.global_batch)
-        for job, base in pairs
-        if base.speed and base.speed.gpu_hours and job.steps and base.steps
-    )
+def _ideal_spend(run: Spend, first: Spend) -> tuple[float, float]:
+    """A run's hours and GPU-hours if each GPU were as fast as in the `first` run."""
+    hours = gpu_hours = 0.0
+    for job, base in zip(run.jobs, first.jobs, strict=True):
+        if base.speed and base.speed.gpu_hours and job.steps and base.steps:
+            # Under weak scaling the work itself grows with the nodes.
+            work = (job.steps * job.global_batch) / (base.steps * base.global_batch)
+            gpu_hours += base.speed.gpu_hours * work
+            hours += base.speed.gpu_hours * work / job.gpus
+    return hours, gpu_hours
 
 
 def _line(axes: Any, points: dict[int, Spend], figure: str, colour: str, name: str) -> None:

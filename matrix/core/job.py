@@ -30,6 +30,7 @@ class Job:
     memory: Memory | None = None
     speed: Speed | None = None
     run: str = ""  # shared by the phases that continue one checkpoint
+    run_nodes: int = 0  # the run's node count; a phase may have another
     sweep: str = ""  # a label for its run's point in the sweep, if there is one
     needs: str | None = None  # the job of the phase before
     time_limit_min: int | None = None

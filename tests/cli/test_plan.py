@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.specs import spec_text
+from matrix.cli.plan_curves import run_curves
+from tests.specs import solved, spec_text
 
 JOB_KEYS = {
     *("name", "node_type", "nodes", "gpus_per_node", "phase", "global_batch", "per_gpu_batch"),
@@ -89,6 +90,23 @@ def test_price_decides_which_run_is_cheapest(jobmatrix, write):
     text = jobmatrix("init", "bert").out.replace("16]}", "16], price_per_gpu_hour: 0.1}")
     spec = write("a.yaml", text + "price_per_gpu_hour: 9\n")
     assert "x DGX1:" in jobmatrix("plan", spec, "--deadline", "3d").out
+
+
+def test_the_curves_show_a_jump_between_phases_once_for_all_node_counts():
+    phase = {"seq_len": 100, "max_micro_batch": 4, "lr": "1e-3", "steps": 1000}
+    phases = [
+        {"name": "a", "global_batch": 64, "schedule": {"warmup_steps": 3}, **phase},
+        {"name": "b", "global_batch": 128, "schedule": {"decay": "constant"}, **phase},
+    ]
+    [(first, second)] = run_curves(solved(node={"nodes": [1, 2]}, phases=phases))
+    assert first.learning_rate[:2] == ((0, 0), (3 * 6400, pytest.approx(1e-3)))
+    assert (first.learning_rate[-1], second.learning_rate[0]) == ((6.4e6, 0), (6.4e6, 1e-3))
+    assert second.batch == ((6.4e6, 12800), (19.2e6, 12800))
+
+
+def test_a_spec_with_no_model_still_plots_its_curves(jobmatrix, write, tmp_path):
+    assert jobmatrix("plan", write("a.yaml", spec_text({"steps": 9})), "--plot=a.svg").status == 0
+    assert "the spec has no schedule" in (tmp_path / "a.svg").read_text()
 
 
 def test_the_plot(jobmatrix, tmp_path):

@@ -93,14 +93,18 @@ def spend(jobs: Sequence[Job]) -> Spend | None:
     return Spend(tuple(jobs), hours, gpu_hours, cost, spread / gpu_hours) if jobs else None
 
 
-def runs(jobs: Sequence[Job]) -> list[Spend]:
-    """What each run takes, from its first phase to its last."""
+def run_jobs(jobs: Sequence[Job]) -> list[tuple[Job, ...]]:
+    """The jobs of each run, from its first phase to its last."""
     chains: dict[str | None, tuple[Job, ...]] = {}
     for job in jobs:
         chains[job.name] = (*chains.get(job.needs, ()), job)
     needed = {job.needs for job in jobs}
-    spends = (spend(chain) for name, chain in chains.items() if name not in needed)
-    return [run for run in spends if run]
+    return [chain for name, chain in chains.items() if name not in needed]
+
+
+def runs(jobs: Sequence[Job]) -> list[Spend]:
+    """What each run takes, for the runs whose every job has an estimate."""
+    return [total for run in run_jobs(jobs) if (total := spend(run))]
 
 
 def complete_runs(jobs: Sequence[Job]) -> list[Spend]:

@@ -246,6 +246,7 @@ def _build_job(
         memory=memory,
         speed=speed,
         run=request.run,
+        run_nodes=request.run_nodes,
         sweep=request.sweep,
         point={k: v if isinstance(v, int) else str(v) for k, v in request.point.items()},
         continues=continues,
