@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from matrix.check.infer.invocation import Invocation
-from matrix.check.launch.from_job import JobLaunch, flag_of
+from matrix.check.launch.from_job import FollowedJob, flag_of
 from matrix.check.readers.description import Value
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
@@ -65,7 +65,7 @@ def _directory(job: Job) -> frozenset[tuple[str, str | None]]:
     return frozenset(values.items())
 
 
-def check_shared_directories(launches: Sequence[JobLaunch]) -> Iterator[Problem]:
+def check_shared_directories(launches: Sequence[FollowedJob]) -> Iterator[Problem]:
     """Two runs that are told one directory overwrite, or resume, each other's checkpoints."""
     first_users: dict[str, Job] = {}
     for launch in launches:
@@ -88,7 +88,7 @@ def check_shared_directories(launches: Sequence[JobLaunch]) -> Iterator[Problem]
             return
 
 
-def _is_one_path(path: Value, launch: JobLaunch) -> bool:
+def _is_one_path(path: Value, launch: FollowedJob) -> bool:
     """Whether two jobs that both have this text have the same path."""
     if not path.known and launch.has_shell:
         return False
@@ -99,7 +99,7 @@ def _is_one_path(path: Value, launch: JobLaunch) -> bool:
 
 
 def check_phases(
-    launches: Sequence[JobLaunch], launched: Callable[[str], JobLaunch], jobs: Mapping[str, Job]
+    launches: Sequence[FollowedJob], launched: Callable[[str], FollowedJob], jobs: Mapping[str, Job]
 ) -> Iterator[Problem]:
     """A phase that does not continue the one before must not resume from its checkpoint."""
     for launch in launches:
@@ -116,7 +116,7 @@ def check_phases(
             yield Problem("launch", severity, message, hint=hint, key=f"continues {job.phase}")
 
 
-def _resumes_from(launch: JobLaunch, before: JobLaunch) -> Severity | None:
+def _resumes_from(launch: FollowedJob, before: FollowedJob) -> Severity | None:
     """An error if the job is certain to resume from what the other saved; a warning if it may."""
     if not (launch.invocations and before.invocations):
         # A script that cannot be read must resume from $CHECKPOINT_DIR if its job restarts.
@@ -130,7 +130,7 @@ def _resumes_from(launch: JobLaunch, before: JobLaunch) -> Severity | None:
     return "error" if is_certain and is_known else "warning"
 
 
-def check_progress_path(launch: JobLaunch, invocation: Invocation) -> Iterator[Problem]:
+def check_progress_path(launch: FollowedJob, invocation: Invocation) -> Iterator[Problem]:
     """A job that restarts or is continued must save where its progress is read."""
     job, spec = launch.job, launch.spec
     if spec.launch.progress or not JobFlags(spec, job, {}).context.saves:
@@ -156,7 +156,7 @@ def check_progress_path(launch: JobLaunch, invocation: Invocation) -> Iterator[P
         yield Problem("launch", severity, message, value.location, hint=hint, key="progress path")
 
 
-def _checkpoint_flags(launch: JobLaunch) -> list[str]:
+def _checkpoint_flags(launch: FollowedJob) -> list[str]:
     """The flags that tell the trainer its directory: first to save in, and last to resume from."""
     defaults = JobFlags(launch.spec, replace(launch.job, restarts=1), {}).defaults
     words = [*defaults.get("default saves", ()), *defaults.get(f"default {RESUME_GROUP}", ())]
@@ -164,7 +164,7 @@ def _checkpoint_flags(launch: JobLaunch) -> list[str]:
     return [option.flag for option in options if _lies_in(option.value, CHECKPOINT_DIR)]
 
 
-def _paths(launch: JobLaunch, invocation: Invocation) -> _Paths:
+def _paths(launch: FollowedJob, invocation: Invocation) -> _Paths:
     if not (flags := _checkpoint_flags(launch)):
         return _Paths(None, None, False)
     save, load = flag_of(invocation, flags[0]), flag_of(invocation, flags[-1])
@@ -179,7 +179,7 @@ def _lies_in(path: str, folder: str) -> bool:
     return bool(re.fullmatch(rf"{folder}(/checkpoint-[^/]*)?/*", path))
 
 
-def _may_be_moved(launch: JobLaunch, invocation: Invocation, path: str) -> bool:
+def _may_be_moved(launch: FollowedJob, invocation: Invocation, path: str) -> bool:
     """Whether a mount, a link or a `cd` may make this path mean something else."""
     text = "\n".join(source.text for source in invocation.document.sources)
     is_relative = not path.startswith(("/", "$", "~"))

@@ -21,8 +21,8 @@ from matrix.text.source import Source, Span
 from matrix.trainers.options import expand_word, option_name
 
 
-class JobLaunch(NamedTuple):
-    """How one job would reach its trainer."""
+class FollowedJob(NamedTuple):
+    """One job, followed from its command or script to its trainer."""
 
     spec: Spec  # with this job's command
     job: Job
@@ -40,18 +40,18 @@ class JobLaunch(NamedTuple):
         return KnownJob(job.global_batch, job.micro_batch, job.dp, interleaved_pp, job.last_step)
 
 
-def launch_of(spec: Spec, job: Job, sbatch_options: Sequence[str]) -> JobLaunch:
+def launch_of(spec: Spec, job: Job, sbatch_options: Sequence[str]) -> FollowedJob:
     """Raises InputError if the user's shell is past one of the reader's limits."""
     if not own_shell.has_shell(spec):
         commands = [_plain_command(spec, job)] if spec.launch.command else []
-        return JobLaunch(spec, job, [_invocation(job, command, []) for command in commands])
+        return FollowedJob(spec, job, [_invocation(job, command, []) for command in commands])
     source, folder = own_shell.shell_of(spec, job)
     found = own_shell.follow(source, folder, job, sbatch_options)
     programs = [command for command in found.commands if command.program.endswith(".py")]
     trainers = own_shell.training_commands(job, found.commands) or (programs or found.commands)[-1:]
     sources = list(dict.fromkeys([source, *(command.place.source for command in found.commands)]))
     invocations = [_invocation(job, command, sources) for command in trainers]
-    return JobLaunch(spec, job, invocations, True, found.commands, found.used, not found.unread)
+    return FollowedJob(spec, job, invocations, True, found.commands, found.used, not found.unread)
 
 
 def flag_of(invocation: Invocation, flag: str) -> Value | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.size import count_of, granted_gpus
 from matrix.check.launch import allocation
-from matrix.check.launch.from_job import JobLaunch, as_doubt
+from matrix.check.launch.from_job import FollowedJob, as_doubt
 from matrix.check.readers.description import Allocation
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
@@ -74,7 +74,7 @@ def _check_task_counts(
 
 
 def with_solved_size(
-    launch: JobLaunch, invocation: Invocation, found: list[Problem]
+    launch: FollowedJob, invocation: Invocation, found: list[Problem]
 ) -> list[Problem]:
     """Add to the shared checks' problems that the ranks must be the solved job's.
 
@@ -93,7 +93,7 @@ def with_solved_size(
     return [replace(shared, key=_WRONG_RANKS), *others]
 
 
-def _wrong_size(launch: JobLaunch, invocation: Invocation) -> Problem | None:
+def _wrong_size(launch: FollowedJob, invocation: Invocation) -> Problem | None:
     job, script = launch.job, launch.spec.launch.script
     hint = "take the sizes from $SLURM_NNODES and $GPUS_PER_NODE"
     severity: Severity = "error"
@@ -134,7 +134,7 @@ def _size_fault(job: Job, invocation: Invocation, starter: Allocation) -> str:
     return ""
 
 
-def _stays_on_first_node(launch: JobLaunch, invocation: Invocation) -> bool:
+def _stays_on_first_node(launch: FollowedJob, invocation: Invocation) -> bool:
     launcher = invocation.launcher
     if invocation.step or launch.spec.launch.launcher or not invocation.is_direct:
         return False
@@ -159,7 +159,7 @@ def _check_changed_size(job: Job, invocation: Invocation) -> Iterator[Problem]:
             yield Problem("launch", "error", message, place, job.name, hint, key=_WRONG_RANKS)
 
 
-def check_command(solution: Solution, launches: Sequence[JobLaunch]) -> Iterator[Problem]:
+def check_command(solution: Solution, launches: Sequence[FollowedJob]) -> Iterator[Problem]:
     """jobmatrix starts a launch.command's ranks, unless the launcher is `single`."""
     spec, widest = solution.spec, max(solution, key=lambda job: (job.nodes, job.gpus))
     is_single = own_shell.launcher_of(spec, solution.jobs) == "single"

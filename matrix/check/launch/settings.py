@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from matrix.check.infer.invocation import Invocation
-from matrix.check.launch.from_job import JobLaunch, as_doubt
+from matrix.check.launch.from_job import FollowedJob, as_doubt
 from matrix.check.launch.solved_flags import FlagCheck
 from matrix.check.readers.description import Command
 from matrix.core.batch import FACTORS, RATES, factorise
@@ -38,7 +38,7 @@ def check_replaced_variables(solution: Solution) -> Iterator[Problem]:
             yield _problem("warning", message, "delete it")
 
 
-def check_received(launch: JobLaunch, invocation: Invocation) -> Iterator[Problem]:
+def check_received(launch: FollowedJob, invocation: Invocation) -> Iterator[Problem]:
     """Report the solved values that the user's shell overrides or drops."""
     spec, job, command = launch.spec, launch.job, invocation.main
     given = own_shell.given_settings(job, command) if command else {}
@@ -55,7 +55,7 @@ def check_received(launch: JobLaunch, invocation: Invocation) -> Iterator[Proble
             yield replace(problem, location=command.place.location)
 
 
-def check_constants(launches: Sequence[JobLaunch]) -> Iterator[Problem]:
+def check_constants(launches: Sequence[FollowedJob]) -> Iterator[Problem]:
     """Note the values that a launch.script hard-codes, and that happen to be the solved ones."""
     agrees: dict[str, bool] = {}  # in every job
     for launch in launches:
@@ -77,7 +77,7 @@ def check_constants(launches: Sequence[JobLaunch]) -> Iterator[Problem]:
         yield _problem("note", message, hint)
 
 
-def _check_dropped(launch: JobLaunch, command: Command) -> Iterator[Problem]:
+def _check_dropped(launch: FollowedJob, command: Command) -> Iterator[Problem]:
     spec, job = launch.spec, launch.job
     trainer, given = job.trainer, own_shell.given_settings(job, command)
     program = _program_text(spec, command.program)
@@ -137,7 +137,7 @@ def check_published_script(solution: Solution) -> Iterator[Problem]:
         yield _problem("note", message, trainer.script_caveat)
 
 
-def check_swept_keys(solution: Solution, launches: Sequence[JobLaunch]) -> Iterator[Problem]:
+def check_swept_keys(solution: Solution, launches: Sequence[FollowedJob]) -> Iterator[Problem]:
     """Warn of a swept key that never reaches the trainer, so that all its points train alike."""
     spec, launch, trainer = solution.spec, solution.spec.launch, solution.spec.trainer
     swept: dict[str, set[str]] = {}

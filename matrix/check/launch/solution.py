@@ -9,7 +9,7 @@ from functools import cache
 
 from matrix.check.infer.invocation import Invocation
 from matrix.check.launch import allocation, checkpoints, ranks, settings
-from matrix.check.launch.from_job import JobLaunch, launch_of, unless_one_is_right
+from matrix.check.launch.from_job import FollowedJob, launch_of, unless_one_is_right
 from matrix.check.launch.shared import RULES, check_invocation
 from matrix.check.launch.solved_flags import FlagCheck
 from matrix.check.readers.ignore_comments import ignored_rules
@@ -30,14 +30,14 @@ def check_launch(solution: Solution) -> list[Problem]:
     jobs = {job.name: job for job in solution}
 
     @cache
-    def launched(name: str) -> JobLaunch:
+    def launched(name: str) -> FollowedJob:
         job = jobs[name]
         options = own_shell.sbatch_options(spec, solution.jobs, job, script)
         return launch_of(solution.spec_of(job), job, options)
 
     kinds = _kinds_of_job(solution)
     found = list(checkpoints.check_own_directory(solution))
-    launches: list[JobLaunch] = []
+    launches: list[FollowedJob] = []
     try:
         followed = _thinned(kinds) if own_shell.has_shell(spec) else kinds
         launches = [launched(job.name) for job in followed]
@@ -66,7 +66,7 @@ def check_launch(solution: Solution) -> list[Problem]:
     return list(_each_cause_once(found, place))
 
 
-def _check_invocation(launch: JobLaunch, invocation: Invocation) -> list[Problem]:
+def _check_invocation(launch: FollowedJob, invocation: Invocation) -> list[Problem]:
     """The checks that `validate` applies too, and then those that need the solved job."""
     found = list(check_invocation(invocation, launch.known))
     if launch.spec.launch.command:  # jobmatrix starts its ranks, and ranks.py checks the rest
