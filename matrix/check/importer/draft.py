@@ -53,7 +53,8 @@ def draft_spec(
         given = {
             key: getattr(some[0].intended.training, key) for key in TRAINING_KEYS if key in keys
         }
-        return {k: v for k, v in given.items() if v != usual[k] or k in some[0].stated}
+        stated = some[0].stated
+        return {k: v for k, v in given.items() if v is not None and (v != usual[k] or k in stated)}
 
     variables = _shared_variables(jobs, {})
     node_types = {kind: _node_type(kind, some, variables) for kind, some in by_type.items()}

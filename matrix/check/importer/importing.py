@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.catalog.lookup import canonical_name
-from matrix.catalog.trainers import Trainer, find_trainer
 from matrix.check.importer.draft import (
     PLACEHOLDER_GPU,
     Data,
@@ -21,6 +19,7 @@ from matrix.check.importer.jobs import (
     file_leftovers,
     left_out,
     read_jobs,
+    spec_trainer,
     with_variables,
 )
 from matrix.check.importer.launch import import_launch
@@ -148,12 +147,6 @@ def name_of(file: File) -> str:
     return file.name if isinstance(file, Source) else str(Path(file))
 
 
-def _spec_trainer(job: InferredJob) -> Trainer:
-    """A config's trainer may be none of the catalog's."""
-    is_listed = job.is_generated or canonical_name("trainers", job.trainer.name)
-    return job.trainer if is_listed else find_trainer("generic")
-
-
 def _draft(file: File, options: Options, workload: str | None, moves_checkpoints: bool) -> _Draft:
     read = _read(file, options)
     secrets = Secrets(source.text for each in read.documents for source in each.sources)
@@ -178,7 +171,7 @@ def _draft(file: File, options: Options, workload: str | None, moves_checkpoints
     problems = [
         replace(p, severity="warning") for p in found if p.rule in traps and p.severity == "error"
     ]
-    trainer, drafts = _spec_trainer(written[0]), {}
+    trainer, drafts = spec_trainer(written[0]), {}
     for point, (_, jobs, scalings) in points.items():
         jobs = [with_variables(job, launch.variables.get(job.name, {}), secrets) for job in jobs]
         by_name |= {job.name: job for job in jobs}

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from matrix.catalog.hardware import Gpu
+from matrix.catalog.lookup import canonical_name
+from matrix.catalog.trainers import Trainer, find_trainer
 from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix
 from matrix.check.infer.names import short_name
@@ -16,8 +18,9 @@ from matrix.check.infer.rates import LrScaling, find_scaling
 from matrix.check.infer.vocabulary import NODE_TYPE_VARIABLES
 from matrix.check.readers.description import Value
 from matrix.check.readers.secrets import Secrets
+from matrix.core.batch import FACTORS, RATES
 from matrix.core.layout import LAYOUT_KEYS, Training
-from matrix.text.credentials import is_credential
+from matrix.run.runner.secrets import is_credential
 from matrix.text.numbers import Rate
 from matrix.text.problem import Location, Problem, Severity, input_error
 from matrix.text.wording import choose_from, count, quoted, slug, some
@@ -83,8 +86,8 @@ class ImportedJob:
         return (self.intended.global_batch or 0) // max(self.dp, 1)
 
 
-def choose_workload(matrix: Matrix, wanted: str | None) -> tuple[str, list[InferredJob]]:
-    """A spec has one workload and one trainer: the one asked for, or else the largest."""
+def _workloads(matrix: Matrix) -> dict[str, list[InferredJob]]:
+    """By each workload's name, its jobs whose size is known."""
     by_name: dict[str, list[InferredJob]] = {}
     for jobs in matrix.workloads:
         stem = _workload_name(matrix, jobs[0])
@@ -93,6 +96,12 @@ def choose_workload(matrix: Matrix, wanted: str | None) -> tuple[str, list[Infer
         by_name.setdefault(name, []).extend(
             job for job in jobs if job.dp and job.nodes and job.gpus_per_node
         )
+    return by_name
+
+
+def choose_workload(matrix: Matrix, wanted: str | None) -> tuple[str, list[InferredJob]]:
+    """A spec has one workload and one trainer: the one asked for, or else the largest."""
+    by_name = _workloads(matrix)
     if wanted is not None and wanted not in by_name:
         message = f"the file has no workload {quoted(wanted)}"
         raise input_error(message, hint=choose_from(wanted, [*by_name][:20]), rule="usage")
@@ -102,6 +111,12 @@ def choose_workload(matrix: Matrix, wanted: str | None) -> tuple[str, list[Infer
     return name, [job for job in jobs if job.trainer is trainer]
 
 
+def spec_trainer(job: InferredJob) -> Trainer:
+    """The trainer that the spec names. A config's trainer may be none of the catalog's."""
+    is_listed = job.is_generated or canonical_name("trainers", job.trainer.name)
+    return job.trainer if is_listed else find_trainer("generic")
+
+
 def _workload_name(matrix: Matrix, job: InferredJob) -> str:
     stem, dashes, _ = short_name(job.command).partition("--")
     words = "-".join(job.parsed_name.words) or re.sub(r"\..*", "", Path(matrix.name).name)
@@ -109,6 +124,9 @@ def _workload_name(matrix: Matrix, job: InferredJob) -> str:
 
 
 def read_values(job: InferredJob) -> JobValues:
+    training = Training(**{key: getattr(job.training, key) for key in TRAINING_KEYS})
+    if training.ep == training.tp == training.etp == 1:
+        training = replace(training, etp=None)  # some trainers' default, which says nothing here
     return JobValues(
         phase=job.phase or "1",
         node_type=job.node_type or _node_type_name(job),
@@ -117,7 +135,7 @@ def read_values(job: InferredJob) -> JobValues:
         global_batch=job.global_batch,
         lr=job.lr,
         micro_batch=job.split.micro_batch if job.split else None,
-        training=Training(**{key: getattr(job.training, key) for key in TRAINING_KEYS}),
+        training=training,
         seq_len=job.counts.get("seq_len"),
         steps=job.counts.get("steps"),
     )
@@ -163,7 +181,7 @@ def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
     )
     chosen = [value for asked in job.choices.values() for value in asked.values() if value]
     solved = {value.name for value in (*job.settings.values(), *chosen)}
-    kept = {s.variable for s in job.trainer.settings if not s.optional}
+    kept = {s.variable for s in spec_trainer(job).settings if not s.optional}
     given = job.description.variables  # a launch's own exports come with its command
     if not job.command.is_ci:
         given = {n: v for n, v in given.items() if v.known and "$" not in v.text}
@@ -176,7 +194,7 @@ def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
     }
     for quantity, value in job.settings.items() if not job.command.is_direct else ():
         # A script that cannot be seen may read a setting under the name that it has now.
-        setting = job.trainer.setting(quantity)
+        setting = spec_trainer(job).setting(quantity)
         if setting and value.name in given and setting.variable not in ("", value.name):
             variables[value.name] = f"${setting.variable}"
     tags, stated = tuple(tag.text for tag in job.description.tags), frozenset(job.choices)
@@ -243,12 +261,17 @@ def file_leftovers(matrix: Matrix, jobs: Sequence[InferredJob]) -> Iterator[Prob
             yield left_out(f"the job {job.name}", job.location, hint)
     if others := [job.name for job in matrix.jobs if job.name not in taken | alike]:
         what = f"{count(len(others), 'job')} of another workload: {some(others)}"
-        yield left_out(what, whole, "choose one with --workload", "note")
+        hint = f"--workload chooses among {some([*_workloads(matrix)])}"
+        yield left_out(what, whole, hint, "note")
     if names := sorted(document.missing_templates):
         yield left_out(f"what is in the undefined anchors {some(names)}", whole, severity="note")
     yield from (left_out(gap.message, gap.place.location) for gap in document.unread)
     for job in jobs:
         yield from _credentials_left_out(job)
+        for quantity, value in job.settings.items():
+            if quantity in (*FACTORS, *RATES) and value in job.description.flags.values():
+                hint = "it stays in its variable, whatever the spec says; pass it in the command"
+                yield left_out(f"{value.name} as a solved value", value.location, hint)
     keywords = dict.fromkeys(document.keywords, whole)
     for job in reversed(jobs):
         keywords |= dict.fromkeys(job.description.keywords, job.location)

@@ -11,7 +11,7 @@ from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
 from matrix.check.importer.allocation import container_of, import_slurm, launcher_leftovers
 from matrix.check.importer.checkpoints import checkpoint_root, saved_in, with_own_checkpoints
 from matrix.check.importer.draft import Data
-from matrix.check.importer.jobs import commonest, left_out
+from matrix.check.importer.jobs import commonest, left_out, spec_trainer
 from matrix.check.importer.script import Script, ScriptImporter, locate, trace_job
 from matrix.check.importer.words import Differences, flag_of, merged, reference, shell_text
 from matrix.check.infer.job import InferredJob
@@ -107,7 +107,7 @@ def _submitted_script(jobs: Sequence[InferredJob]) -> str | None:
 def _solved_variables(jobs: Sequence[InferredJob]) -> dict[str, Part]:
     """The shell code for each quantity that the spec solves. A size that is always 1 stays a 1."""
     solved = {}
-    for setting in jobs[0].trainer.settings:
+    for setting in spec_trainer(jobs[0]).settings:
         counts = [job.counts.get(setting.holds, 0) for job in jobs]
         is_recipe = setting.holds in FACTORS or setting.holds in RATES or setting.holds == "nodes"
         if setting.variable and (is_recipe or max(counts) > 1):
@@ -123,7 +123,7 @@ def _joined(scripts: Sequence[Script], containers: Sequence[Data]) -> ImportedLa
     mentioned = {
         name for job in jobs for text in job.description.script for name in re.findall(r"\w+", text)
     }
-    taken = {*mentioned, *(setting.variable for setting in jobs[0].trainer.settings)}
+    taken = {*mentioned, *(setting.variable for setting in spec_trainer(jobs[0]).settings)}
     taken.update(name for job in jobs for name in job.command.variables)
     differences = Differences([_solved_texts(job) for job in jobs], taken)
     slurm, problems = import_slurm(jobs)
@@ -152,7 +152,7 @@ def _joined(scripts: Sequence[Script], containers: Sequence[Data]) -> ImportedLa
 def _solved_texts(job: InferredJob) -> dict[str, str]:
     """The numbers that a job's variables will hold, by their names."""
     texts = {"GPUS_PER_NODE": str(job.gpus_per_node)}
-    for setting in job.trainer.settings:
+    for setting in spec_trainer(job).settings:
         if not setting.optional and setting.holds in job.counts:
             texts[setting.variable] = str(job.counts[setting.holds])
     return texts
@@ -164,7 +164,7 @@ def _launcher(jobs: Sequence[InferredJob]) -> str | None:
         return "srun"
     if not any(job.command.launcher for job in jobs):
         return "single"
-    return None if jobs[0].trainer.launcher == "torchrun" else "torchrun"
+    return None if spec_trainer(jobs[0]).launcher == "torchrun" else "torchrun"
 
 
 def _variables(scripts: Sequence[Script], differences: Differences) -> list[dict[str, str]]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from matrix.check.importer.jobs import left_out
+from matrix.check.importer.jobs import left_out, spec_trainer
 from matrix.check.importer.words import after, flag_of, plain_text, reference, shell_text
 from matrix.check.infer.job import InferredJob
 from matrix.check.readers.description import Allocation, Command, Value
@@ -18,9 +18,10 @@ from matrix.check.readers.shell.files import Files, scheduler_of
 from matrix.check.readers.shell.tracing import Line, Part, Trace, Tracer, Word
 from matrix.check.rules.edits import places_of
 from matrix.core.batch import FACTORS, RATES
-from matrix.text.credentials import is_credential
+from matrix.run.runner.secrets import is_credential
 from matrix.text.problem import Location, Problem
 from matrix.text.source import Source, Span
+from matrix.text.wording import quoted, some
 
 # The runner sets these for every job, from its allocation.
 _FROM_THE_RUNNER = frozenset(
@@ -56,7 +57,7 @@ def trace_job(job: InferredJob, programs: Collection[str], folder: Path | None) 
     above = [str(each) for each in path.parents if each.is_relative_to(project.root)]
     is_script = job.document.format == "shell"
     files = Files(project, tuple(above if is_script and above else [str(project.root)]))
-    solved = {*_solved_flags(job), *(setting.variable for setting in job.trainer.settings)}
+    solved = {*_solved_flags(job), *(setting.variable for setting in spec_trainer(job).settings)}
     tracer = Tracer(
         {} if is_script else job.description.variables,
         files,
@@ -130,7 +131,9 @@ class ScriptImporter:
             for value in places_of(job, quantity)
             if value.known
         ]
-        always = (setting.variable for setting in job.trainer.settings if not setting.optional)
+        always = (
+            setting.variable for setting in spec_trainer(job).settings if not setting.optional
+        )
         self._set_by_spec = {*always, *_names_in(" ".join(code.text for code in solved.values()))}
         self._problems: list[Problem] = []
 
@@ -166,7 +169,12 @@ class ScriptImporter:
             if unknown := next((part for part in word if part.kind == "unknown"), None):
                 text = "".join(part.text for part in word)
                 hint = "it depends on the script's arguments, or on a condition"
-                self._drop(f"the word {text} of the command", unknown.place, hint)
+                if flag.startswith("--") and "=" not in flag and not text.startswith("-"):
+                    # Without its value, the flag would take the next word.
+                    name = re.sub(r"\W", "_", flag.lstrip("-")).upper()
+                    hint += f"; set {name} under `variables`"
+                    yield (Part(f"${{{name}:?}}", "quoted"),)
+                self._drop(f"the word {quoted(text)} of the command", unknown.place, hint)
             else:
                 yield self._without_secrets(word, flag)
             flag = plain_text(word) or ""
@@ -263,18 +271,20 @@ class ScriptImporter:
         return {found[2]} if found and not needs_an_export else set()
 
     def _carried(self, line: Line) -> str | None:
-        """The line as a setup line. None, with a warning, if it cannot be one."""
+        """The line as a setup line, with a warning if it cannot be one as it stands."""
         text, obstacle = self._line_text(line), line.obstacle
         if _TIDIES_UP.fullmatch(text) and not text.startswith(("wait", "popd")):
             return None
         is_contained = any("--container-image" in a.flags for a in self._trace.command.allocations)
         if line.is_in_tasks and (is_contained or _DIFFERS_BY_TASK.search(text)):
             obstacle = "each task runs it, but setup lines run once and outside the container"
-        if obstacle:
-            if not line.acts:
-                obstacle += f"; set {' and '.join(sorted(line.assigns))} under `variables`"
+        if obstacle and line.acts:
             self._drop("this line", line.place, obstacle)
             return None
+        if obstacle:
+            names = sorted(line.assigns)
+            self._drop("this line", line.place, f"{obstacle}; set {some(names)} under `variables`")
+            return ": " + " ".join(f'"${{{name}:?}}"' for name in names)  # stops the job if unset
         for name, start, end in reversed(self._secrets.places(text)):
             self._drop_secret(name, line.place)
             text = f"{text[:start]}${{{name}}}{text[end:]}"
@@ -303,6 +313,9 @@ class ScriptImporter:
         trace, job = self._trace, self._job
         for gap in trace.surroundings:
             self._drop(gap.message, gap.place, gap.hint)
+        if (rank := trace.environment.get("NODE_RANK")) and not job.command.launcher:
+            hint = "the program launches its own ranks; each node has $JOBMATRIX_NODE_RANK"
+            self._drop("NODE_RANK", rank[0].place, hint)
         for line in trace.after:
             if line.acts and not _TIDIES_UP.fullmatch(line.place.written):
                 hint = "it runs after the training; a phase's `after` can run a command then"

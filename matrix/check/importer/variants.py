@@ -14,6 +14,7 @@ from matrix.check.infer.rates import LrScaling
 
 _MOST_VARIANTS = 200  # more would be no easier to keep than the jobs themselves
 _LONGEST_NAME = 24
+_OF_A_RECIPE = ("training", "variables")
 
 
 def as_variants(
@@ -38,11 +39,30 @@ def as_variants(
     drafts = {}
     for name, group in zip(_names(groups), groups, strict=True):
         draft = draft_spec(grid["name"], trainer, group, scalings)
-        for kind in grid["node_types"].keys() - draft["node_types"].keys():
-            draft["node_types"][kind] = grid["node_types"][kind]
+        for kind in [kind for kind in grid["node_types"] if kind not in draft["node_types"]]:
+            node = grid["node_types"][kind]
+            draft["node_types"][kind] = {k: v for k, v in node.items() if k not in _OF_A_RECIPE}
             draft.setdefault("exclude", []).append({"node_type": kind})
         drafts[(("variant", (name,)),)] = draft, ()
-    return join_points(drafts)  # type: ignore[arg-type]
+    spec = join_points(drafts)  # type: ignore[arg-type]
+    has_one_type = len(spec["node_types"]) == 1
+    variants = {name: _shortened(each, has_one_type) for name, each in spec["variants"].items()}
+    return spec | {"variants": variants}
+
+
+def _shortened(variant: Data, has_one_type: bool) -> Data:
+    """The variant, with what needs no phase's or node type's name at its own top level."""
+    short = {key: value for key, value in variant.items() if key not in ("phases", "node_types")}
+    for name, node in variant.get("node_types", {}).items():
+        if has_one_type and node.keys() == {"nodes"}:
+            short["nodes"] = node["nodes"]
+        else:
+            short.setdefault("node_types", {})[name] = node
+    for name, phase in variant.get("phases", {}).items():
+        short |= {key: phase[key] for key in _OF_A_RECIPE if key in phase}
+        if rest := {key: value for key, value in phase.items() if key not in _OF_A_RECIPE}:
+            short["phases"] = {name: rest}
+    return short
 
 
 def _cells(jobs: Sequence[ImportedJob], scalings: Mapping[str, LrScaling]) -> int:

@@ -29,7 +29,7 @@ from matrix.core.layout import (
 )
 from matrix.core.point import LENGTH_KEYS, Point
 from matrix.core.setup import UNKNOWN_MODEL, Setup, unknown_node
-from matrix.text.credentials import is_credential
+from matrix.run.runner.secrets import is_credential
 from matrix.text.numbers import Rate
 from matrix.text.problem import Location, Severity
 

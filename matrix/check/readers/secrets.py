@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from matrix.text.credentials import is_credential
+from matrix.run.runner.secrets import is_credential
 from matrix.text.problem import Problem
 
 _NAME = re.compile(r"(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,100}")

@@ -11,7 +11,7 @@ from matrix.check.readers.description import JobDescription, Value
 from matrix.check.readers.gitlab.pipeline import Pipeline
 from matrix.check.readers.gitlab.values import Typed, typed
 from matrix.check.rules.topics import variable_topics
-from matrix.text.credentials import is_credential
+from matrix.run.runner.secrets import is_credential
 from matrix.text.problem import Edit, Problem
 from matrix.text.wording import quoted
 from matrix.text.yaml import Scalar

@@ -12,13 +12,19 @@ _CREDENTIAL = re.compile(
     r"|(^|_)(API|ACCESS|PRIVATE|AUTH|SSH|WANDB|LICENSE|ACCOUNT)_KEY(_|$)"
     r"|(?<!BOS)(?<!EOS)(?<!EOD)(?<!PAD)(?<!UNK)(?<!SEP)(?<!MASK)(?<!PER)(^|_)TOKEN$"
 )
+# Among variables, which are in capitals, any key but a data set's is one: OPENAI_KEY, DB_PASS.
+_CREDENTIAL_VARIABLE = re.compile(
+    r"(?!.*(JSON|TEXT|INPUT|OUTPUT|PROMPT|LABEL|ANSWER|DATA|CACHE|SORT|METRIC|FORWARD|BACKWARD)_)"
+    r"\w*(_KEY|_PASS|_PWD|_PAT|_AUTH|PASSWORD|HFTOKEN|_TOKEN_(\d+|READ|WRITE))"
+)
 _NAMED_VALUE = re.compile(r"""(?<!\S)(--[\w.-]+\s+|[\w.-]+=)(?!-|"?\$)("[^"]*"|'[^']*'|\S+)""")
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
 def is_credential(name: str) -> bool:
     """Whether a variable or a flag is named like a password, a token or a key."""
-    return bool(_CREDENTIAL.search(re.sub(r"[.-]", "_", name.strip("-= \t\n")).upper()))
+    name = re.sub(r"[.-]", "_", name.strip("-= \t\n"))
+    return bool(_CREDENTIAL.search(name.upper()) or _CREDENTIAL_VARIABLE.fullmatch(name))
 
 
 def without_secrets(text: str) -> str:

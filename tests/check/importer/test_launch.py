@@ -101,7 +101,7 @@ def test_the_container_and_its_mounts(one):
         ({"srun": "--cpu-bind=none"}, 5, "srun's --cpu-bind"),
         ({"srun": "singularity exec x.sif"}, 5, "singularity"),
         ({"directives": "--array=1-4"}, 4, "sbatch's --array"),
-        ({"flags": '"$@"'}, 5, "the word $@"),
+        ({"flags": '"$@"'}, 5, 'the word "$@"'),
         ({"before": "DATA=$1", "flags": "--data $DATA"}, 4, "this line"),
         ({"flags": "| tee log"}, 5, "the redirection"),
         ({"before": "export HF_TOKEN=abcdef"}, 4, "the value of HF_TOKEN"),
@@ -113,6 +113,12 @@ def test_what_is_dropped_is_named_with_its_line_and_fails_strict(one, change, li
     assert re.search(
         rf"a.sbatch:{line}:\d+: warning: not carried over: {re.escape(said)}", result.err
     )
+
+
+def test_a_value_from_the_scripts_arguments_must_be_set_before_a_job_starts(one):
+    _, spec = one("DATA=$1", "--data $DATA --seed $2")
+    assert spec["launch"]["setup"] == [': "${DATA:?}"']
+    assert spec["launch"]["command"].endswith('--data $DATA --seed "${SEED:?}"')
 
 
 def test_a_git_ignored_file_stays_a_line_and_its_values_stay_names(one, write):

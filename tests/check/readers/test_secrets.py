@@ -26,6 +26,8 @@ def all_output(jobmatrix):
     "text",
     [
         "export HF_TOKEN=abc123",
+        "OPENAI_KEY=abc123 JSON_KEY=text train.py --input-key question",
+        "PGPASSWORD=abc123",
         'WANDB_API_KEY="abc123" python train.py',
         "HF_TOKEN=${HF_TOKEN:-abc123}",
         "MINE=abc123; export HF_TOKEN=$MINE",

@@ -30,7 +30,7 @@ from matrix.check.readers.shell.text import (
     is_empty,
     shown,
 )
-from matrix.text.credentials import is_credential
+from matrix.run.runner.secrets import is_credential
 from matrix.text.source import Source, Span
 
 _CHANGE_THE_SHELL = ("cd", "pushd", "popd", "unset", "eval", "exit", "read")
@@ -305,13 +305,15 @@ class Tracer(Shell):
         text, place = piece.text, piece.place
         if piece.doubt == ASSUMED and place in self._folders:
             return Part(f"${self._folders[place]}", "quoted", place)
-        if piece.doubt < MAYBE:
+        if piece.doubt < MAYBE or text.startswith("<"):  # the reader takes `<path>` for a blank
             return Part(text, "pattern" if isinstance(piece, _Pattern) else "text", place)
         name, assignments = self._uses.get(place, ("", 0))
         text = place.written if place.written.startswith(text) else text  # it may be cut short
         is_code = piece.doubt > MAYBE and text[:1] in "$`" and "$(...)" not in text
-        if not is_code or self._assignments[name] != assignments or _ARGUMENT.match(text):
+        uses_arguments = _ARGUMENT.search(re.sub(r"'[^']*'|\$\{#\w", "", text))
+        if not is_code or uses_arguments or self._assignments[name] != assignments:
             return Part(text, "unknown", place)
+        text = f"$({text[1:-1]})" if text.startswith("`") else text
         return Part(text, "unquoted" if isinstance(piece, _Unquoted) else "quoted", place)
 
     # The launch
