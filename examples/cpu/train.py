@@ -11,6 +11,7 @@ It also runs with no cluster:
 
 import argparse
 import contextlib
+import math
 import signal
 import time
 from pathlib import Path
@@ -44,6 +45,11 @@ def parse_arguments():
     for flag in ("--global-batch", "--micro-batch", "--gradient-steps", "--seq-len", "--steps"):
         parser.add_argument(flag, type=int, required=True)
     parser.add_argument("--lr", type=float, required=True)
+    parser.add_argument("--warmup-steps", type=int, default=0)
+    parser.add_argument("--lr-decay", choices=("constant", "linear", "cosine"), default="constant")
+    parser.add_argument("--decay-steps", type=int, help="the step at which the decay ends")
+    parser.add_argument("--min-lr", type=float, default=0)
+    parser.add_argument("--data-seed", type=int, default=0, help="another seed is other data")
     parser.add_argument("--save-every", type=int, default=5)
     parser.add_argument("--pause", type=float, default=0, help="seconds a step, to try restarts")
     parser.add_argument("--checkpoints", type=Path, required=True)
@@ -59,9 +65,20 @@ def micro_batches(args, step):
     """This process's share of the step's samples. Sample i is the same wherever it is made."""
     count = args.micro_batch * args.gradient_steps
     index = dist.get_rank() * count + torch.arange(count)
-    start, stride = index * 7 + step * 13, 1 + index % 2
+    start, stride = index * 7 + step * 13 + args.data_seed, 1 + index % 2
     samples = (start[:, None] + stride[:, None] * torch.arange(args.seq_len + 1)) % VOCAB
     return samples.split(args.micro_batch)
+
+
+def learning_rate(args, steps_done):
+    if steps_done < args.warmup_steps:
+        return args.lr * steps_done / args.warmup_steps
+    if args.lr_decay == "constant":
+        return args.lr
+    decay_steps = (args.decay_steps or args.steps) - args.warmup_steps
+    progress = min(1, (steps_done - args.warmup_steps) / decay_steps)
+    left = 1 - progress if args.lr_decay == "linear" else (1 + math.cos(math.pi * progress)) / 2
+    return args.min_lr + (args.lr - args.min_lr) * left
 
 
 def train_step(model, optimizer, batches):
@@ -110,11 +127,11 @@ def main():
     model = TinyGpt()
     optimizer = torch.optim.SGD(model.parameters(), lr=args.lr, momentum=0.9)
     saved_step = resume(args.checkpoints, model, optimizer)
-    optimizer.param_groups[0]["lr"] = args.lr  # this phase's, not the checkpoint's
     replica = nn.parallel.DistributedDataParallel(model)
 
     for step in range(saved_step + 1, args.steps + 1):
         started = time.perf_counter()
+        lr = optimizer.param_groups[0]["lr"] = learning_rate(args, step - 1)
         loss, samples = train_step(replica, optimizer, micro_batches(args, step))
         if samples != args.global_batch:
             raise SystemExit(f"step {step} saw {samples} samples, not {args.global_batch}")
@@ -123,7 +140,7 @@ def main():
         step_s = time.perf_counter() - started
         say(
             f"jobmatrix: step={step} step_s={step_s:.6f} samples={samples} loss={loss:.6f} "
-            f"global_batch={samples} world_size={dist.get_world_size()} lr={args.lr}"
+            f"global_batch={samples} world_size={dist.get_world_size()} lr={lr:.6g}"
         )
         # The signal reaches the ranks at different moments, so they agree on the step to stop at.
         stop = out_of_time.clone()

@@ -16,7 +16,7 @@ from .backends.base import Backend
 from .directories import Destination, Finder, new_destination, resumed_destination
 from .follow import Followed, follow
 from .job import Job
-from .plan_text import parse_plan, plan_text
+from .plan_text import OPTIONS_VARIABLE, parse_plan, plan_text
 from .scripts import supervisor_call
 from .submission import Receipt, Submission, new_submission_name
 from .submit import Submitter, accepts_changes, cancel, patiently
@@ -102,6 +102,8 @@ def run_pipeline_job(
 ) -> int:
     """Submit one job with this environment and follow it. However this process ends, so does it."""
     plan = parse_plan(plans, os.environ)
+    if plan.reads_only and OPTIONS_VARIABLE in os.environ:
+        options = shlex.split(os.environ[OPTIONS_VARIABLE])
     script = f"#!/bin/bash\n{supervisor_call(plan_text(plan))}"
     job = Job(me.name, plan, dict(os.environ), script=script, options=tuple(options))
     destination = destination_for(job, name=me.submission_name, origin=me.origin)

@@ -17,6 +17,7 @@ from .plan import LaunchPlan
 from .system import Refused
 
 PLAN_VARIABLE = "JOBMATRIX_PLAN"  # picks a section where no other variable tells jobs apart
+OPTIONS_VARIABLE = "JOBMATRIX_OPTIONS"  # one pipeline job's own options for its back end
 
 _USUAL = LaunchPlan()
 _FIELDS = [field.name for field in fields(LaunchPlan)]

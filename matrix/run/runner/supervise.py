@@ -133,6 +133,12 @@ class Supervisor:
         record = self.directory.record if self.directory else load_record(self.path)
         variables["CHECKPOINT_DIR"] = str(self.path)
         variables["JOBMATRIX_RUN_ID"] = record.run_id if record else ""
+        if self.job.plan.reads_only:
+            phase = record.phase(self.job.plan.phase) if record else None
+            if not (phase and phase.finished):
+                raise Refused(f"phase {self.job.plan.phase} has not finished in {self.path}")
+            if phase.last_step:  # the record's, since a pipeline may have overridden the spec's
+                variables["JOBMATRIX_STEP"] = str(phase.last_step)
 
     def _saved_step(self) -> int | None:
         job = self.job

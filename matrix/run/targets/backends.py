@@ -6,6 +6,7 @@ from typing import NamedTuple
 from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.variables import expansion_order
 from matrix.plan.spec.types import Spec
+from matrix.run.launch.after import after_launches
 from matrix.run.launch.plans import JobLaunch, launches
 from matrix.run.runner.backends.local import UNCOUNTED
 from matrix.run.runner.plan_text import plan_text
@@ -34,7 +35,9 @@ class Launched(NamedTuple):
     def of(cls, solution: Solution) -> "Launched":
         script = read_script(solution.spec, solution.jobs)
         launcher = launcher_of(solution.spec, solution.jobs, script)
-        return cls(solution.spec, launches(solution, launcher), script)
+        training = launches(solution, launcher)
+        # Of two jobs that become ready together, a scheduler starts the one submitted first.
+        return cls(solution.spec, [*training, *after_launches(solution, training)], script)
 
 
 class Handover(NamedTuple):
@@ -42,6 +45,8 @@ class Handover(NamedTuple):
     options: Callable[[Launched, JobLaunch], Sequence[str]] = lambda matrix, job: ()
     # Shell words that stand for both in a pipeline, where all jobs share one script.
     pipeline_options: Callable[[Launched], Sequence[str]] = lambda matrix: ()
+    # The words that replace those for a job that only reads checkpoints. None: they suit it too.
+    reader_options: Callable[[Launched, JobLaunch], Sequence[str]] | None = None
 
 
 def exports(variables: Mapping[str, str]) -> str:
@@ -68,6 +73,7 @@ HANDOVERS = {
     "slurm": Handover(
         _sbatch_script,
         pipeline_options=lambda matrix: sbatch.pipeline_options(*matrix),
+        reader_options=lambda matrix, job: sbatch.job_options(matrix.spec, job, None),
     ),
     "local": Handover(
         plain_script,

@@ -1,6 +1,7 @@
 """A solved matrix as one GitLab CI file, and what GitLab asks of it."""
 
 import re
+import shlex
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -16,7 +17,7 @@ from matrix.plan.solver.variables import node_variables
 from matrix.plan.spec.cluster import LONGEST_TIMEOUT_MIN
 from matrix.plan.spec.types import GitLab, NodeGroup, Spec
 from matrix.run.launch.plans import JobLaunch, submissions_root
-from matrix.run.runner.plan_text import PLAN_VARIABLE, shared_plan_text
+from matrix.run.runner.plan_text import OPTIONS_VARIABLE, PLAN_VARIABLE, shared_plan_text
 from matrix.run.targets.backends import HANDOVERS, Launched
 from matrix.run.targets.generated import RUNNER_LINE, Options, header
 from matrix.run.targets.shell import filled, shell_expanding
@@ -95,7 +96,7 @@ def _context(solution: Solution, options: Options) -> dict[str, object]:
         "report": _report(spec, options) if spec.gitlab.report else None,
         "node_types": list(nodes.values()),
         "jobs": [
-            _job(spec, job, nodes[job.solved.node_type], label)
+            _job(matrix, job, nodes[job.solved.node_type], label)
             for job, label in zip(matrix.jobs, labels, strict=True)
         ],
         "runner": {
@@ -148,13 +149,17 @@ def _node(spec: Spec, group: NodeGroup, anchors: set[str]) -> dict[str, object]:
     }
 
 
-def _job(spec: Spec, launch: JobLaunch, node: Mapping[str, Any], label: str) -> dict[str, object]:
-    job = launch.solved
+def _job(
+    matrix: Launched, launch: JobLaunch, node: Mapping[str, Any], label: str
+) -> dict[str, object]:
+    spec, job = matrix.spec, launch.solved
     phase = f"phase{'' if job.phase.isdigit() else ' '}{slug(job.phase)}"
     # The same text is another value when only one of the two is Expanded.
     inherited = {(name, text, type(text)) for name, text in node["variables"].items()}
     own = {k: v for k, v in launch.variables.items() if (k, v, type(v)) not in inherited}
     own |= {PLAN_VARIABLE: label} if label else {}
+    if launch.plan.reads_only and (options := HANDOVERS[spec.backend].reader_options):
+        own[OPTIONS_VARIABLE] = shlex.join(options(matrix, launch))
     # Each attempt queues anew. With no known limit, GitLab must not be what ends the job.
     attempt_min = (job.time_limit_min or LONGEST_TIMEOUT_MIN) + spec.gitlab.queue_time_min
     timeout_min = min((1 + job.restarts) * attempt_min, LONGEST_TIMEOUT_MIN)

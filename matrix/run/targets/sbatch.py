@@ -14,16 +14,21 @@ _SPEAKS_OF_CPUS = re.compile("-[cs]|--(cpus-per-|exclusive|oversubscribe)")
 
 
 def directives(spec: Spec, job: JobLaunch, script: OwnScript | None) -> list[str]:
-    sizes = {"nodes": job.nodes, "gpus_per_node": job.gpus_per_node}
-    sizes |= {"gpus": job.nodes * job.gpus_per_node, "save_s": job.solved.save_s or 0}
     options = [
         f"--job-name={job.name}",
-        *_shared_options(spec),
-        *(option.format(**sizes) for option in _sized_options(spec, job, script)),
+        *job_options(spec, job, script),
         *options_from_variables(job.variables),
         *(["--open-mode=append"] if job.plan.restarts else []),
     ]
     return [option if shell_word(option) == option else _quoted(option) for option in options]
+
+
+def job_options(spec: Spec, job: JobLaunch, script: OwnScript | None) -> list[str]:
+    """One job's options, apart from those that its name and its variables give."""
+    sizes = {"nodes": job.nodes, "gpus_per_node": job.gpus_per_node}
+    sizes |= {"gpus": job.nodes * job.gpus_per_node, "save_s": job.solved.save_s or 0}
+    sized = (option.format(**sizes) for option in _sized_options(spec, job, script))
+    return [*_shared_options(spec, job), *sized]
 
 
 def pipeline_options(spec: Spec, jobs: Sequence[JobLaunch], script: OwnScript | None) -> list[str]:
@@ -32,20 +37,21 @@ def pipeline_options(spec: Spec, jobs: Sequence[JobLaunch], script: OwnScript | 
     sizes = {"nodes": f'"${nodes}"', "gpus": f'"$(({nodes} * GPUS_PER_NODE))"'}
     sizes |= {"gpus_per_node": '"$GPUS_PER_NODE"', "save_s": '"$JOBMATRIX_SAVE_S"'}
     sized = (option.format(**sizes) for option in _sized_options(spec, jobs[0], script))
-    return [*map(shell_word, _shared_options(spec)), *sized]
+    return [*map(shell_word, _shared_options(spec, jobs[0])), *sized]
 
 
-def _shared_options(spec: Spec) -> list[str]:
+def _shared_options(spec: Spec, job: JobLaunch) -> list[str]:
     """The options that all jobs have: the usual ones, then the user's."""
     options = spec.slurm.options
     # Unasked, Slurm would start a preempted job again, unseen and perhaps from its first step.
-    requeue = "--requeue" if spec.policy.restarts else "--no-requeue"
+    requeue = "--requeue" if job.plan.restarts else "--no-requeue"
     usual = [] if "--requeue" in options else [requeue]
     # Left to itself, Slurm gives a task one core, however many GPUs it feeds.
-    if spec.launch.command and not any(map(_SPEAKS_OF_CPUS.match, options)):
+    fills_nodes = job.gpus_per_node == job.solved.gpus_per_node
+    if job.plan.command and fills_nodes and not any(map(_SPEAKS_OF_CPUS.match, options)):
         usual.append("--exclusive")
     # A whole node comes with all its CPUs, but with only the default memory.
-    is_whole = spec.launch.command and "--exclusive" in (*usual, *options)
+    is_whole = job.plan.command and "--exclusive" in (*usual, *options)
     if is_whole and not any(option.startswith("--mem") for option in options):
         usual.append("--mem=0")
     return [*usual, *options]
@@ -54,12 +60,12 @@ def _shared_options(spec: Spec) -> list[str]:
 def _sized_options(spec: Spec, job: JobLaunch, script: OwnScript | None) -> Iterator[str]:
     """The others, to be formatted with `nodes`, `gpus_per_node`, `gpus` and `save_s`."""
     yield "--nodes={nodes}"
-    if not own_task_counts(spec, script):
+    if job.plan.reads_only or not own_task_counts(spec, script):
         one_a_gpu = job.plan.launcher == "srun"
         yield "--ntasks-per-node={gpus_per_node}" if one_a_gpu else "--ntasks-per-node=1"
-        if spec.launch.script and spec.launch.launcher:  # over any total that the script has
+        if job.plan.script and spec.launch.launcher:  # over any total that the script has
             yield "--ntasks={gpus}" if one_a_gpu else "--ntasks={nodes}"
-    if option := _GPU_OPTIONS.get(spec.slurm.gpu_request):
+    if job.gpus_per_node and (option := _GPU_OPTIONS.get(spec.slurm.gpu_request)):
         yield option + "{gpus_per_node}"
     if job.plan.restarts:
         yield "--signal=B:USR1@{save_s}"
