@@ -23,7 +23,7 @@ if __name__ == "__main__":
     folder = os.path.dirname(os.path.abspath(__file__))
     # Its modules must not hide the standard library's, nor leave bytecode in a repository.
     sys.path = [entry for entry in sys.path if os.path.abspath(entry) != folder]
-    sys.dont_write_bytecode = True
+    sys.dont_write_bytecode = os.path.basename(folder) == ".jobmatrix"
     package = sys.modules["jobmatrix_runner"] = types.ModuleType("jobmatrix_runner")
     package.__path__ = [folder]
     sys.exit(importlib.import_module("jobmatrix_runner.cli").main(sys.argv[1:]))

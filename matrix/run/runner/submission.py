@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .system import own_files, read_json, write_json
+from .system import FOLDER, own_files, read_json, write_json
 
 
 @dataclass
@@ -48,13 +49,10 @@ class Submission:
 
     def keep_runner(self) -> Path:
         """Copy the runner here, so that an upgrade never changes a run under way."""
-        files = own_files()
-        folder = self.own / f"runner-{zlib.crc32(repr(files).encode()):08x}"
+        folder = self.own / f"runner-{zlib.crc32(repr(own_files()).encode()):08x}"
         if not folder.is_dir():
             draft = folder.with_name(f"{folder.name}.{os.urandom(4).hex()}.tmp")
-            for name, text in files.items():
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).write_text(text, encoding="utf-8")
+            shutil.copytree(FOLDER, draft, ignore=shutil.ignore_patterns("*.pyc.*"))
             with suppress(OSError):  # another job of the pipeline was quicker
                 draft.rename(folder)
         return folder

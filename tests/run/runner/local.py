@@ -57,8 +57,8 @@ class LocalProject:
     def remove(self, name):
         (self.directory / name).unlink(missing_ok=True)
 
-    def define(self, trainer=TRAINER, *, nodes=(1,), gpus=1, launch=(), local=(), **keys):
-        """A spec with these keys, whose command is the shell `trainer`. None drops a launch key."""
+    def define(self, script=TRAINER, *, nodes=(1,), gpus=1, launch=(), local=(), **keys):
+        """A spec with these keys, whose command is the shell `script`. None drops a launch key."""
         launch = {"command": "bash t.sh", "launcher": "srun", "progress": PROGRESS, **dict(launch)}
         spec = {
             "name": "t",
@@ -68,7 +68,7 @@ class LocalProject:
             "local": {"gpu_request": "none", "checkpoint_root": str(self.root), **dict(local)},
             **keys,
         }
-        self.write("t.sh", trainer)
+        self.write("t.sh", script)
         self.write("spec.yaml", yaml.safe_dump(spec))
 
     def submit(self, *flags):
