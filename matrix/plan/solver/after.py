@@ -44,10 +44,13 @@ class AfterJob(NamedTuple):
         }
 
 
-def check_after(request: Request) -> Iterator[Problem]:
-    """Report an `after` job that needs several nodes, but would not fill them."""
+def check_after(request: Request, job: Job) -> Iterator[Problem]:
+    """Report an `after` job that would lack its step, or would not fill its nodes."""
     per_node = request.group.node.gpus
     for entry in request.phase.after:
+        if not job.last_step and any(STEP_VARIABLE in word for word in entry.words):
+            message = f"{entry.name} uses ${STEP_VARIABLE}, but the phase's last step is unknown"
+            yield Problem("after", "error", message, hint="give it steps or tokens", key="after")
         if entry.gpus > per_node and entry.gpus % per_node:
             message = f"{entry.name} asks for {entry.gpus:,} GPUs, but a node has {per_node:,}"
             hint = f"use whole nodes: {listing(multiples_around(entry.gpus, per_node))} GPUs"

@@ -268,7 +268,7 @@ def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> It
     yield from _check_auto(request, job, parent)
     yield from _check_base_batch(request, job)
     yield from check_recipe(spec, request, job)
-    yield from check_after(request)
+    yield from check_after(request, job)
     yield from _check_init_from(request, job)
     yield from _check_model_is_known(request)
     yield from _check_tokens_per_parameter(request)

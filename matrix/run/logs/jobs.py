@@ -25,6 +25,7 @@ from matrix.plan.measurements.key import (
     fingerprint,
     key_of_job_line,
 )
+from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.load import load_spec
 from matrix.plan.spec.types import Spec
@@ -119,12 +120,23 @@ class SpecJobs:
 
     @cached_property
     def current(self) -> dict[str, Job]:
-        return self._solved(self.evidence) if self.evidence else self.unmeasured
+        return {job.name: job for job in self._solution}
 
     @cached_property
     def unmeasured(self) -> dict[str, Job]:
         """The jobs, and their estimates, had nothing been recorded."""
-        return self._solved(Evidence())
+        if not self.evidence:
+            return self.current
+        return {job.name: job for job in attempt(self.spec, Evidence())}
+
+    @cached_property
+    def after_jobs(self) -> list[str]:
+        """The names of the jobs that run on a phase's last checkpoint."""
+        return [job.name for job in self._solution.after_jobs]
+
+    @cached_property
+    def _solution(self) -> Solution:
+        return attempt(self.spec, self.evidence)
 
     def job(self, name: str) -> Job | None:
         return self.current.get(name) or self.unmeasured.get(name)
@@ -197,9 +209,6 @@ class SpecJobs:
     def _workloads(self) -> dict[tuple[object, ...], Setup]:
         setups = (job.setup for job in (*self.unmeasured.values(), *self.current.values()))
         return {SetupKey.of(setup).workload: setup for setup in setups}
-
-    def _solved(self, evidence: Evidence) -> dict[str, Job]:
-        return {job.name: job for job in attempt(self.spec, evidence)}
 
 
 def only_measured_spec() -> str | None:

@@ -123,6 +123,7 @@ class Log:
     checksum: str = ""  # of the content, so a log is the same log once it is compressed
     cut_short: bool = False  # its gzip data is damaged
     line: int = 1  # of the message being read
+    after_job: str = ""  # its name, if the job ran after a phase and so trained nothing
     job_lines: list[tuple[int, dict[str, str]]] = field(default_factory=list)
     checkpoint_dir: str = ""  # as a generated job prints it; the phases of a run share it
     attempts: list[Attempt] = field(default_factory=lambda: [Attempt()])

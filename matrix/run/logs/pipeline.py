@@ -42,7 +42,7 @@ def diagnose_log(log: Log, jobs: SpecJobs | None, job_name: str | None = None) -
     A log whose job cannot be told is still explained, and `unidentified` says why.
     """
     try:
-        if jobs is None:
+        if jobs is None or log.after_job:
             return diagnose(log, named_in_log(log, None))
         if not (job_name or log.job_lines):
             job_name = job_in_file_name(log.file, {*jobs.current, *jobs.unmeasured})

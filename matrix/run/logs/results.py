@@ -86,11 +86,11 @@ _FIGURES = (
 
 def job_results(runs: Sequence[Diagnosis], jobs: SpecJobs | None) -> list[JobResult]:
     """List the spec's jobs in its order, even those that left no log, and then any others."""
-    named = {_name(run) for run in runs if run.job or run.log.job_lines}
+    named = {_name(run) for run in runs if _names_its_job(run)}
     by_job: dict[str, list[Diagnosis]] = defaultdict(list)
     # A copy of a log counts once.
     for run in {run.log.checksum + _name(run): run for run in runs}.values():
-        if run.job or run.log.job_lines:
+        if _names_its_job(run):
             by_job[_name(run)].append(_checked(run, jobs))
         else:
             by_job[job_in_file_name(run.log.file, named) or run.log.file].append(run)
@@ -98,10 +98,14 @@ def job_results(runs: Sequence[Diagnosis], jobs: SpecJobs | None) -> list[JobRes
     if jobs:
         results = [
             _result(_latest_run(by_job.pop(name)), jobs) if name in by_job else _missing(name, jobs)
-            for name in jobs.current
+            for name in (*jobs.current, *jobs.after_jobs)
         ]
     others = sorted(by_job, key=_natural)
     return results + [_result(_latest_run(by_job[name]), jobs) for name in others]
+
+
+def _names_its_job(run: Diagnosis) -> bool:
+    return bool(run.job or run.log.job_lines or run.log.after_job)
 
 
 def _checked(run: Diagnosis, jobs: SpecJobs | None) -> Diagnosis:
@@ -145,7 +149,7 @@ def _failed(run: Diagnosis, cause: Finding) -> Diagnosis:
 
 
 def _name(run: Diagnosis) -> str:
-    in_line = run.log.job_lines[0][1].get("job") if run.log.job_lines else None
+    in_line = run.log.job_lines[0][1].get("job") if run.log.job_lines else run.log.after_job
     return run.name or in_line or LOG_SUFFIX.sub("", Path(run.log.file).name)
 
 
@@ -186,6 +190,8 @@ def _same_run(one: Diagnosis, other: Diagnosis) -> bool:
 
 
 def _missing(name: str, jobs: SpecJobs) -> JobResult:
+    if name not in jobs.current:
+        return JobResult(name, "missing", "it left no log")
     job = LoggedJob.of(jobs.current[name])
     result = JobResult(name, "missing", "it left no log", job, last_step=job.last_step)
     _add_estimate(result, job, jobs)
@@ -194,7 +200,7 @@ def _missing(name: str, jobs: SpecJobs) -> JobResult:
 
 def _result(runs: list[Diagnosis], jobs: SpecJobs | None) -> JobResult:
     last = runs[-1]
-    named = next((run for run in reversed(runs) if run.job or run.log.job_lines), last)
+    named = next((run for run in reversed(runs) if _names_its_job(run)), last)
     job = named.job
     result = JobResult(_name(named), last.status, last.reason, job, runs)
     # A copy of a log, such as a runner's trace of it, shows the same attempts again.
@@ -275,7 +281,7 @@ def check_results(results: Sequence[JobResult], jobs: SpecJobs | None) -> Iterat
             hint = "; ".join(cause.advice) if cause else ""
             rule = cause.kind if cause else result.status
             yield Problem(rule, "error", message, place, result.name, hint)
-        elif not any(each.shows_training for each in result.runs):
+        elif not any(each.shows_training or each.log.after_job for each in result.runs):
             message = f"{result.name} ended well, but its log does not show that it trained"
             hint = "have the trainer print `jobmatrix: step=N loss=X` after each step"
             yield Problem("no-steps", "warning", message, Location(run.log.file), result.name, hint)

@@ -97,6 +97,10 @@ def _read_job_line(log: Log, match: Match) -> None:
         log.job_lines.append((log.line, pairs))
 
 
+def _read_after_line(log: Log, match: Match) -> None:
+    log.after_job = match[1]
+
+
 def _differ(pairs: dict[str, str], other: dict[str, str]) -> bool:
     # A CI job and its Slurm script may each print the line, under names of their own.
     return any(other.get(key, value) != value for key, value in pairs.items() if key != "job")
@@ -429,6 +433,7 @@ def _read_any_loss(log: Log, match: Match) -> None:
 STEP_FORMATS = (
     Format(f"{OWN}:", rf"{OWN}: {REST}", _read_own_step),
     Format(JOB_LINE_PREFIX, rf"{JOB_LINE_PREFIX}{REST}", _read_job_line),
+    Format("jobmatrix-after:", r"jobmatrix-after: job=(\S+)", _read_after_line),
     Format(f"{OWN}-attempt:", rf"{OWN}-attempt: attempt=\d{REST}", _read_attempt),
     Format(f"{OWN}-progress:", rf"-progress: step={COUNT} last_step={COUNT}", _read_saved_step),
     Format("Checkpoints:", rf"Checkpoints: (?=[/~.]){REST}", _read_checkpoint_dir),

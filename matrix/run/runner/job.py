@@ -131,6 +131,8 @@ class Job:
 
     def line(self) -> str:
         """The log's first line, from which `diagnose` and `report` learn what the job ran."""
+        if self.plan.reads_only:
+            return f"jobmatrix-after: job={self.name}"
         pairs = {key: quote(text, safe="+:/@%") for key, text in self.plan.constants.items()}
         pairs.update({name: self.variables.get(name, "") for name in self.plan.settings.values()})
         if self.point:
