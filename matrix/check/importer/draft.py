@@ -32,7 +32,17 @@ _COMMENTS = {
     "launch": "How each job starts.",
     "pinned": "These jobs are split or laid out differently from the rest.",
 }
-_BARE_KEYS = ("trainer", "precision", "sharding", "recompute", "rule", "gpu", "family", "launcher")
+_BARE_KEYS = (
+    "trainer",
+    "precision",
+    "sharding",
+    "recompute",
+    "rule",
+    "gpu",
+    "family",
+    "launcher",
+    "decay",
+)
 
 
 def draft_spec(

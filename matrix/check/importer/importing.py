@@ -1,7 +1,7 @@
 """From a CI file or a folder of scripts to a spec, proved by rendering it and reading that back."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from matrix.check.importer.jobs import (
     spec_trainer,
     with_variables,
 )
-from matrix.check.importer.launch import import_launch
+from matrix.check.importer.launch import Attempt, import_launch
 from matrix.check.importer.model import import_model
 from matrix.check.importer.proof import Proof, prove
 from matrix.check.importer.sweeps import join_points, split_points
@@ -69,18 +69,7 @@ def import_matrix(file: File, options: Options, workload: str | None = None) -> 
     """Raises JobmatrixError when the file has no job from which a spec could be made."""
     origin = f"Imported by jobmatrix from {Path(os.path.realpath(name_of(file))).name}."
     with collector_paused():
-        draft = _draft(file, options, workload, moves_checkpoints=False)
-        proof = _prove(draft)
-        if any("$CHECKPOINT_DIR" in problem.hint for problem in _errors(proof)):
-            draft = _draft(file, options, workload, moves_checkpoints=True)
-            proof = _prove(draft)
-        if "model" in draft.spec and _errors(proof):
-            hint = f"with it, {_errors(proof)[0].message}"
-            note = left_out("the model's shape", None, hint, "note")
-            spec = {key: value for key, value in draft.spec.items() if key != "model"}
-            plain = replace(draft, spec=spec, problems=[*draft.problems, note])
-            if not _errors(without := _prove(plain)):
-                draft, proof = plain, without
+        draft, proof = _proven_draft(lambda attempt: _draft(file, options, workload, attempt))
     problems = _each_once([*draft.problems, *proof.problems])
     if any(problem.severity != "note" for problem in problems):
         origin += " It differs; `jobmatrix import` lists how."  # a new line would shift the errors
@@ -95,8 +84,26 @@ def _text(draft: _Draft, first_line: str) -> str:
     return as_comments([first_line, *advice]) + write_spec(draft.spec)
 
 
-def _prove(draft: _Draft) -> Proof:
-    return prove(_text(draft, ""), draft.jobs, draft.words)
+def _proven_draft(draft_with: Callable[[Attempt], _Draft]) -> tuple[_Draft, Proof]:
+    """The draft with the most in it that still renders, and that changes none of the words."""
+
+    def tried(attempt: Attempt) -> tuple[_Draft, Proof]:
+        draft = draft_with(attempt)
+        return draft, prove(_text(draft, ""), draft.jobs, draft.words)
+
+    draft, proof = tried(attempt := Attempt())
+    if any("$CHECKPOINT_DIR" in problem.hint for problem in _errors(proof)):
+        draft, proof = tried(attempt := attempt._replace(moves_checkpoints=True))
+    if "schedule" in draft.spec and proof.same < len(draft.jobs):
+        # Its flags then stay in the command as they were, so nothing is lost.
+        draft, proof = tried(attempt := attempt._replace(has_schedule=False))
+    if "model" in draft.spec and (errors := _errors(proof)):
+        plain, without = tried(attempt._replace(has_model=False))
+        if not _errors(without):
+            hint = f"with it, {errors[0].message}"
+            plain.problems.append(left_out("the model's shape", None, hint, "note"))
+            return plain, without
+    return draft, proof
 
 
 def _errors(proof: Proof) -> list[Problem]:
@@ -147,7 +154,7 @@ def name_of(file: File) -> str:
     return file.name if isinstance(file, Source) else str(Path(file))
 
 
-def _draft(file: File, options: Options, workload: str | None, moves_checkpoints: bool) -> _Draft:
+def _draft(file: File, options: Options, workload: str | None, attempt: Attempt) -> _Draft:
     read = _read(file, options)
     secrets = Secrets(source.text for each in read.documents for source in each.sources)
     found = list(map(secrets.hide_in, check_matrix(read)))
@@ -165,7 +172,7 @@ def _draft(file: File, options: Options, workload: str | None, moves_checkpoints
     written = [job for job in written if job.name in by_name]
     kept = [job for job in written if job.name in runnable]
     folder = None if isinstance(file, Source) or not Path(file).is_dir() else Path(file)
-    launch = import_launch(kept, read.jobs, folder, secrets, moves_checkpoints)
+    launch = import_launch(kept, read.jobs, folder, secrets, attempt)
     # A slip in the YAML is read as GitLab reads it, so the spec inherits its effect.
     traps = {*names_of(*FILE_RULES), "node-type", "conflicting-setting", "allocation"}
     problems = [
@@ -186,7 +193,7 @@ def _draft(file: File, options: Options, workload: str | None, moves_checkpoints
             hint = "check that each is meant"
             problems.append(Problem("import-uneven", "warning", message, place, hint=hint))
     spec = join_points(drafts) | launch.keys
-    if model := import_model(kept):
+    if attempt.has_model and (model := import_model(kept)):
         spec = {key: spec[key] for key in ("version", "name")} | {"model": model} | spec
     problems += [*file_leftovers(read, written), *launch.problems]
     assumed = tuple(assumptions([read]))

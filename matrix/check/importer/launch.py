@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
 
@@ -12,6 +13,7 @@ from matrix.check.importer.allocation import container_of, import_slurm, launche
 from matrix.check.importer.checkpoints import checkpoint_root, saved_in, with_own_checkpoints
 from matrix.check.importer.draft import Data
 from matrix.check.importer.jobs import commonest, left_out, spec_trainer
+from matrix.check.importer.schedule import import_schedule, with_schedule
 from matrix.check.importer.script import Script, ScriptImporter, locate, trace_job
 from matrix.check.importer.words import Differences, flag_of, merged, reference, shell_text
 from matrix.check.infer.job import InferredJob
@@ -27,9 +29,17 @@ _GIVE_LAUNCH = "give the training command, or your sbatch script, under `launch`
 _FlagKey = tuple[str, int]  # a flag, and how often it has come before
 
 
+class Attempt(NamedTuple):
+    """What an import tries. Where its proof fails, it tries again with less."""
+
+    has_model: bool = True
+    has_schedule: bool = True
+    moves_checkpoints: bool = False  # each run gets a directory, in the place of the command's
+
+
 @dataclass
 class ImportedLaunch:
-    keys: Data = field(default_factory=dict)  # `launch` and `slurm`
+    keys: Data = field(default_factory=dict)  # `schedule`, `launch` and `slurm`
     problems: list[Problem] = field(default_factory=list)
     # By the job's name: the variables that it needs, and the words that it gives its trainer.
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -41,12 +51,9 @@ def import_launch(
     others: Sequence[InferredJob],
     folder: Path | None,
     secrets: Secrets,
-    moves_checkpoints: bool,
+    attempt: Attempt,
 ) -> ImportedLaunch:
-    """`others` are all the training jobs of the same files, and `folder` the one that was given.
-
-    `moves_checkpoints` gives each run a checkpoint directory of its own, in the command's place.
-    """
+    """`others` are all the training jobs of the same files, and `folder` the one that was given."""
     first = jobs[0]
     if first.is_generated:
         return ImportedLaunch(problems=list(_lost_from_generated(jobs)))
@@ -62,12 +69,17 @@ def import_launch(
             has_script = job.command.main or (job.command.is_ci and job.description.script)
             lost = [left_out("the script", job.location, _GIVE_LAUNCH)] if has_script else []
             return ImportedLaunch(problems=lost)
-        if moves_checkpoints:
+        if attempt.moves_checkpoints:
             directory, trace = directory or saved_in(trace.words), with_own_checkpoints(trace)
         containers.append(container := container_of(job, trace))
         used = " ".join([container.get("image", ""), *container.get("mounts", ())])
         scripts.append(ScriptImporter(job, trace, solved, secrets).script(used))
+    schedule = import_schedule(jobs) if attempt.has_schedule else None
+    for script in scripts:
+        script.command = with_schedule(script.command, schedule) if schedule else script.command
     launch = _joined(scripts, containers)
+    if schedule:
+        launch.keys = {"schedule": schedule.keys} | launch.keys
     if directory:
         if root := checkpoint_root(directory):
             launch.keys["slurm"] = launch.keys.get("slurm", {}) | {"checkpoint_root": root}

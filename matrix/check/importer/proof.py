@@ -1,6 +1,6 @@
 """Prove an imported spec: render it, read the result back, and compare it with the jobs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from string import Template
 from typing import NamedTuple
@@ -35,6 +35,7 @@ class Rendered(NamedTuple):
     name: str
     values: JobValues
     variables: Mapping[str, str]
+    solved: Collection[str]  # the values of its trainer's settings
     command: str  # as the spec has it
 
 
@@ -76,10 +77,15 @@ def _render(text: str) -> tuple[list[Rendered], list[Problem]]:
         return [], [problem for problem in error.problems if problem.severity == "error"]
     command = solution.spec.launch.command
     variables = {job.name: _received(job.variables) for job in solution}
+    settings = [setting.variable for setting in solution.spec.trainer.settings]
     del solution  # a large one would double the memory that reading its output takes
-    read = infer_matrix([read_document(output)], Options())
-    line = command if isinstance(command, str) else ""
-    return [Rendered(j.name, read_values(j), variables[j.name], line) for j in read.jobs], problems
+    rendered = []
+    for job in infer_matrix([read_document(output)], Options()).jobs:
+        own = variables[job.name]
+        solved = [own[name] for name in settings if name in own]
+        line = command if isinstance(command, str) else ""
+        rendered.append(Rendered(job.name, read_values(job), own, solved, line))
+    return rendered, problems
 
 
 def _received(variables: Mapping[str, str]) -> Mapping[str, str]:
@@ -142,7 +148,7 @@ def _compare_words(
 
     def is_the_same(one: str, other: str) -> bool:
         (flag, _, value), (new_flag, _, new_value) = one.rpartition("="), other.rpartition("=")
-        is_solved = new_value in twin.variables.values()
+        is_solved = new_value in twin.solved
         return flag == new_flag and is_solved and (has_other_values or same_value(value, new_value))
 
     changes = []

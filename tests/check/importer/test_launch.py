@@ -159,8 +159,27 @@ def test_the_models_shape(one, flags, model):
     assert spec["model"] == model
 
 
+SCHEDULE = "--train-iters 1000 --lr-warmup-iters 100 --lr-decay-style cosine --min-lr {}"
+
+
+def test_the_schedule_is_the_specs_from_now_on(one):
+    result, spec = one(flags=SCHEDULE.format("0.0"))
+    assert result.status == 0
+    assert spec["schedule"] == {"warmup_steps": 100, "decay": "cosine", "min_lr": "0.0"}
+    assert '--lr-warmup-iters "$LR_WARMUP_ITERS"' in spec["launch"]["command"]
+
+
+@pytest.mark.parametrize(
+    "flags", [SCHEDULE.format("0.0 --lr-decay-iters 500"), SCHEDULE.format("00")]
+)
+def test_a_schedule_that_the_spec_would_change_stays_in_the_command(one, flags):
+    result, spec = one(flags=flags)
+    assert (result.status, "schedule" in spec) == (0, False)
+    assert spec["launch"]["command"].endswith(flags.removeprefix("--train-iters 1000"))
+
+
 def test_jobs_that_shared_their_checkpoints_get_a_directory_each(jobmatrix, family):
-    family(**{f"on_{nodes}": "" for nodes in (2, 4, 8)})
+    family()
     for path in Path("jobs").iterdir():
         path.write_text(re.sub(r"CKPT=.*", "CKPT=/runs/llama", path.read_text()))
     result = jobmatrix("import", "jobs")
