@@ -34,7 +34,7 @@ gpt2--DGXA100-40GB:
     JOBMATRIX_TIME: "7-00:00:00"
     WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "600000"
-    MIN_LR: "6e-05"
+    MIN_LR: "6e-5"
   timeout: 8d
   when: manual
 
@@ -54,7 +54,7 @@ gpt2--DGXA100-40GB_2x8x10x3:
     JOBMATRIX_TIME: "3-00:00:00"
     WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "600000"
-    MIN_LR: "6e-05"
+    MIN_LR: "6e-5"
   timeout: 4d
   when: manual
 
@@ -74,7 +74,7 @@ gpt2--DGXA100-40GB_4x8x5x3:
     JOBMATRIX_TIME: "2-00:00:00"
     WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "600000"
-    MIN_LR: "6e-05"
+    MIN_LR: "6e-5"
   timeout: 3d
   when: manual
 

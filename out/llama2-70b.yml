@@ -49,7 +49,7 @@ llama2-70b--DGXA100_16x8x1x128_tp4pp4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "1"
   timeout: 29d
@@ -78,7 +78,7 @@ llama2-70b--DGXA100_32x8x1x64_tp4pp4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "2"
   timeout: 29d
@@ -107,7 +107,7 @@ llama2-70b--DGXA100_64x8x1x32_tp4pp4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "3"
   timeout: 29d
@@ -136,7 +136,7 @@ llama2-70b--DGXA100_128x8x2x8_tp8pp2_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "4"
   timeout: 29d
@@ -166,7 +166,7 @@ llama2-70b--DGXA100_256x8x2x2_tp8pp1_zero1_recompute-full:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "5"
   timeout: 29d
@@ -195,7 +195,7 @@ llama2-70b--DGXH100_32x8x1x64_tp4pp4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "6"
   timeout: 29d
@@ -224,7 +224,7 @@ llama2-70b--DGXH100_64x8x1x32_tp4pp4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "7"
   timeout: 29d
@@ -253,7 +253,7 @@ llama2-70b--DGXH100_128x8x1x16_tp4pp4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "8"
   timeout: 29d
@@ -282,7 +282,7 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "1.5e-05"
+    MIN_LR: "1.5e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "9"
   timeout: 29d

@@ -49,7 +49,7 @@ llama2-7b--DGXA100_16x8x1x8_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "1"
   timeout: 29d
@@ -78,7 +78,7 @@ llama2-7b--DGXA100_32x8x1x4_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "2"
   timeout: 29d
@@ -107,7 +107,7 @@ llama2-7b--DGXA100_64x8x1x2_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "3"
   timeout: 29d
@@ -136,7 +136,7 @@ llama2-7b--DGXA100_128x8x1_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "4"
   timeout: 29d
@@ -165,7 +165,7 @@ llama2-7b--DGXH100_8x8x4x8_tp2pp1_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "5"
   timeout: 29d
@@ -194,7 +194,7 @@ llama2-7b--DGXH100_16x8x4x4_tp2pp1_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "6"
   timeout: 29d
@@ -223,7 +223,7 @@ llama2-7b--DGXH100_32x8x4x2_tp2pp1_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "7"
   timeout: 29d
@@ -253,7 +253,7 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "476838"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "8"
   timeout: 20d

@@ -46,7 +46,7 @@ llama3-405b--DGXH100_1024x8x1x16_tp8pp16vpp8_zero1:
     LR_WARMUP_ITERS: "8000"
     LR_DECAY_ITERS: "8001"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "1"
   timeout: 5d 5h
@@ -77,7 +77,7 @@ llama3-405b--DGXH100_2048x8x1x8_tp8pp16_zero1:
     LR_WARMUP_ITERS: "8000"
     LR_DECAY_ITERS: "8001"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "2"
   timeout: 5d 5h
@@ -109,7 +109,7 @@ llama3-405b--DGXH100_1024x8x1x16_tp8pp16vpp4_zero1_recompute-full:
     LR_WARMUP_SAMPLES: "8192000"
     LR_DECAY_SAMPLES: "1904361472"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "3"
   timeout: 29d
@@ -140,7 +140,7 @@ llama3-405b--DGXH100_2048x8x1x8_tp8pp16_zero1_8m:
     LR_WARMUP_SAMPLES: "8192000"
     LR_DECAY_SAMPLES: "1904361472"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "4"
   timeout: 29d
@@ -172,7 +172,7 @@ llama3-405b--DGXH100_1024x8x1x32_tp8pp16vpp4_zero1_recompute-full:
     LR_WARMUP_SAMPLES: "8192000"
     LR_DECAY_SAMPLES: "1904361472"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "5"
   timeout: 29d
@@ -204,7 +204,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16vpp4_zero1_recompute-full:
     LR_WARMUP_SAMPLES: "8192000"
     LR_DECAY_SAMPLES: "1904361472"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "6"
   timeout: 29d
@@ -237,7 +237,7 @@ llama3-405b--DGXH100_1024x8x1x32_tp8pp16cp16vpp4_zero1_recompute-full:
     LR_WARMUP_SAMPLES: "1694297600"
     LR_DECAY_SAMPLES: "1812808192"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "7"
   timeout: 29d
@@ -270,7 +270,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
     LR_WARMUP_SAMPLES: "1694297600"
     LR_DECAY_SAMPLES: "1812808192"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "8e-07"
+    MIN_LR: "8e-7"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "8"
   timeout: 29d

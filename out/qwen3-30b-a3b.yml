@@ -53,7 +53,7 @@ qwen3-30b-a3b--DGXH100_32x8x2x8_tp1pp4ep8vpp8_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "7152558"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "1"
   timeout: 29d
@@ -86,7 +86,7 @@ qwen3-30b-a3b--DGXH100_64x8x2x4_tp1pp4ep8vpp8_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "7152558"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "2"
   timeout: 29d
@@ -118,7 +118,7 @@ qwen3-30b-a3b--DGXH100_128x8x1x2_tp1pp2ep8vpp12_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "7152558"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "3"
   timeout: 29d
@@ -152,7 +152,7 @@ qwen3-30b-a3b--GB200-NVL72_16x4x8x8_tp1pp4vpp8_zero1_recompute-full:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "7152558"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "4"
   timeout: 29d
@@ -184,7 +184,7 @@ qwen3-30b-a3b--GB200-NVL72_32x4x4x2_tp1pp1ep16_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "7152558"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "5"
   timeout: 29d
@@ -216,7 +216,7 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
     LR_WARMUP_ITERS: "2000"
     LR_DECAY_ITERS: "7152558"
     LR_DECAY_STYLE: "cosine"
-    MIN_LR: "3e-05"
+    MIN_LR: "3e-5"
     JOBMATRIX_KEEP_CHECKPOINTS: "5"
     JOBMATRIX_PLAN: "3"
   timeout: 29d

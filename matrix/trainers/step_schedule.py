@@ -58,4 +58,5 @@ def min_lr_factor(job: Job, schedule: JobSchedule) -> float:
 def number_text(number: float) -> str:
     """A float with 12 digits. argparse takes a negative one for a flag if it has an exponent."""
     rounded = float(f"{number:.12g}")
-    return format(Decimal(repr(rounded)), "f") if rounded < 0 else repr(rounded)
+    text = repr(rounded).replace("e-0", "e-")  # as people write it: 3e-5
+    return format(Decimal(text), "f") if rounded < 0 else text

@@ -10,6 +10,7 @@ from matrix.run.targets.own_shell import OwnScript, own_task_counts
 from matrix.run.targets.shell import shell_word
 
 _GPU_OPTIONS = {"gpus-per-node": "--gpus-per-node=", "gres": "--gres=gpu:"}
+_TYPED_GRES = re.compile(r"--gres=gpu:([A-Za-z][\w.-]*:)\d+")
 _SPEAKS_OF_CPUS = re.compile("-[cs]|--(cpus-per-|exclusive|oversubscribe)")
 
 
@@ -66,7 +67,10 @@ def _sized_options(spec: Spec, job: JobLaunch, script: OwnScript | None) -> Iter
         if job.plan.script and spec.launch.launcher:  # over any total that the script has
             yield "--ntasks={gpus}" if one_a_gpu else "--ntasks={nodes}"
     if job.gpus_per_node and (option := _GPU_OPTIONS.get(spec.slurm.gpu_request)):
-        yield option + "{gpus_per_node}"
+        # Of two --gres the last counts, so it repeats the GPU's type from `slurm.options`.
+        typed = (found[1] for each in spec.slurm.options if (found := _TYPED_GRES.fullmatch(each)))
+        gpu_type = next(typed, "") if spec.slurm.gpu_request == "gres" else ""
+        yield option + gpu_type + "{gpus_per_node}"
     if job.plan.restarts:
         yield "--signal=B:USR1@{save_s}"
 

@@ -143,6 +143,13 @@ def test_samples_are_no_change_and_an_mi250_counts_by_its_halves(jobmatrix, writ
     )
 
 
+def test_the_rendered_script_asks_for_the_same_type_of_gpu(jobmatrix, one):
+    Path("spec.yaml").write_text(one(directives="--gres=gpu:a100:8")[0].out)
+    jobmatrix("render", "spec.yaml", "--format", "slurm", "-o", "new")
+    [script] = Path("new").glob("*.sbatch")
+    assert re.findall(r"#SBATCH --gres=(.*)", script.read_text())[-1] == "gpu:a100:8"
+
+
 @pytest.mark.parametrize(
     ("flags", "model"),
     [
@@ -163,9 +170,9 @@ SCHEDULE = "--train-iters 1000 --lr-warmup-iters 100 --lr-decay-style cosine --m
 
 
 def test_the_schedule_is_the_specs_from_now_on(one):
-    result, spec = one(flags=SCHEDULE.format("0.0"))
+    result, spec = one(flags=SCHEDULE.format("3e-5"))
     assert result.status == 0
-    assert spec["schedule"] == {"warmup_steps": 100, "decay": "cosine", "min_lr": "0.0"}
+    assert spec["schedule"] == {"warmup_steps": 100, "decay": "cosine", "min_lr": "3e-5"}
     assert '--lr-warmup-iters "$LR_WARMUP_ITERS"' in spec["launch"]["command"]
 
 

@@ -13,7 +13,9 @@ from matrix.text.expanded import Expanded
 
 # Each stands in for a launcher: it passes over its options, and starts the rest.
 PASS_ON = 'while [ "${1#-}" != "$1" ]; do shift; done; exec "$@"'
+AS_TORCHRUN = f'set -- "${{@//\\$\\$/\\$}}"; {PASS_ON}'  # it reads `$$` as `$`
 TRAINER = 'printf "%s\\0" "$@" "EXTRA=${EXTRA-}" "$(cat side.txt 2>/dev/null)" >"$WORDS"'
+ENVIRONMENT = {"SCRATCH": "/scratch", "SPACED": "x  y", "WORDS": "words"}
 # A line that comes first, and the words that use it. {n} is the job's node count.
 HABITS = [
     ("", "--data-path 0.3 /d/a 0.7 /d/b"),
@@ -76,7 +78,7 @@ def words_of(tmp_path, write):
     """Run bash in a project with stand-ins. Returns what the trainer was given."""
     for name, body in {
         "bin/srun": PASS_ON,
-        "bin/torchrun": PASS_ON,
+        "bin/torchrun": AS_TORCHRUN,
         "bin/train.py": TRAINER,
     }.items():
         write(name, f"#!/bin/bash\n{body}\n").chmod(0o755)
@@ -84,8 +86,7 @@ def words_of(tmp_path, write):
     for name, text in (files | {"common.sh": "COMMON='from a file'\n"}).items():
         write(name, text)
     write(".git/HEAD", "")
-    environment = {"SCRATCH": "/scratch", "SPACED": "x  y", "WORDS": "words", "HOME": "/home/a"}
-    environment["PATH"] = f"{tmp_path}/bin:{os.defpath}"
+    environment = ENVIRONMENT | {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{os.defpath}"}
 
     def run(code, variables):
         (tmp_path / "side.txt").unlink(missing_ok=True)
@@ -111,3 +112,21 @@ def test_the_trainer_gets_the_same_words(seed, jobmatrix, write, words_of):
         expected = words_of(scripts[job.nodes], {"SLURM_NNODES": str(job.nodes)})
         code = "\n".join([*launch.setup, launch.command])
         assert words_of(code, received(job)) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
+def test_also_when_the_runner_starts_it(seed, jobmatrix, write, words_of, tmp_path, monkeypatch):
+    """The same, with `submit --on local` in the place of a bare bash."""
+    script = family(random.Random(f"runner {seed}"))[1]
+    write("gpt.sbatch", script)
+    expected = words_of(script, {"SLURM_NNODES": "1"})
+    (tmp_path / "words").unlink()
+    spec = jobmatrix("import", "gpt.sbatch", "--strict").out
+    write("spec.yaml", f"{spec}local: {{gpu_request: none, checkpoint_root: {tmp_path}/runs}}\n")
+    for name, value in (ENVIRONMENT | {"HOME": str(tmp_path)}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    result = jobmatrix("submit", "spec.yaml", "--on", "local", "--wait")
+    assert result.status == 0, result.out + result.err
+    assert (tmp_path / "words").read_text().split("\0") == expected
