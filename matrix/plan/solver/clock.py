@@ -9,7 +9,7 @@ from matrix.core.job import Job
 from matrix.plan.solver.request import Request
 from matrix.plan.spec.types import AUTO, Policy
 from matrix.text.numbers import DAY, HOUR, WEEK, as_words
-from matrix.text.problem import Problem
+from matrix.text.problem import Problem, Severity
 
 # A limit that is too short loses the run; one that is too long only delays its start.
 _PADDING = 1.5
@@ -82,7 +82,8 @@ def check_time(request: Request, job: Job) -> Iterator[Problem]:
     most, given, limit_min = request.group.max_time_min, request.time_limit_min, job.time_limit_min
     if most and given and given > most:
         message = f"time_limit {as_words(given)} is over the partition's limit of {as_words(most)}"
-        yield _warning(message, "Slurm will not start it", "time_limit")
+        hint = "the job would never start; lower it, and set restarts"
+        yield Problem("time-limit", "error", message, hint=hint, key="time_limit")
     if not (limit_min and job.save_s):
         restart = "set restarts to auto, so that it saves and goes on by itself"
         widen = f"use more nodes, or {restart}"
@@ -93,7 +94,10 @@ def check_time(request: Request, job: Job) -> Iterator[Problem]:
         )
     elif job.save_s >= limit_min * 60 or (job.speed and not job.attempts):
         message = f"starting and saving leaves no time to train in {as_words(limit_min)}"
-        yield _warning(message, "raise the time limit, or lower save_time", "restarts")
+        # The time to start is only assumed.
+        severity: Severity = "error" if job.save_s >= limit_min * 60 else "warning"
+        hint = "raise the time limit, or lower save_time"
+        yield Problem("time-limit", severity, message, hint=hint, key="restarts")
     elif job.speed and job.attempts and job.attempts > 1 + job.restarts:
         needs = f"by its {job.speed.basis} speed it needs {job.attempts:,} attempts"
         message = f"{needs} of {as_words(limit_min)}, but restarts allows 1 + {job.restarts:,}"

@@ -77,7 +77,7 @@ def wait_for(submitted: Submitted, report_arguments: str = "") -> int:
         return 130
     finally:
         signal.signal(signal.SIGTERM, before)
-    logs = shlex.quote(str(submission.logs))
+    logs = f"{shlex.quote(str(submission.directory))}/{submission.logs.name}"
     say(f"To compare the jobs: jobmatrix report {logs}{report_arguments}")
     return 0 if has_passed else 1
 

@@ -102,9 +102,13 @@ def follow(
                 job.close(state)
                 waiting.remove(job)
                 all_completed &= state.word == "COMPLETED"
-            elif job.show_new_output():
+                continue
+            is_news = words != job.said
+            if is_news:
+                job.say(words)
+            if job.show_new_output() or is_news:
                 last_word_at = time.monotonic()
-            elif words != job.said or is_heartbeat_due:
+            elif is_heartbeat_due:
                 job.say(words)
                 last_word_at = time.monotonic()
     return all_completed

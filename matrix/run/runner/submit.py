@@ -133,7 +133,8 @@ class Submitter:
             names = {job.name for job in self.jobs}
             retried = [each for each in receipts if each.origin == origin and each.name in names]
             patiently(lambda: cancel(self.submission, retried))
-            receipts = [each for each in receipts if each not in retried]
+            # The pipeline keeps its own jobs in order.
+            receipts = [each for each in receipts if each.origin != origin]
         deadline = time.monotonic() + _WAIT_FOR_THE_DYING_S
         while True:
             states = patiently(partial(states_of, self.submission, receipts))

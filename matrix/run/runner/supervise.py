@@ -44,6 +44,7 @@ class Supervisor:
 
     def run(self) -> int:
         """Returns the job's exit status."""
+        say(self.job.line())
         say(f"Checkpoints: {self.path}")
         for number in _SIGNALS:
             signal.signal(number, self._on_signal)
@@ -114,10 +115,10 @@ class Supervisor:
             own_path = Path(variables.get("CHECKPOINT_DIR") or self.path).absolute()
             if own_path != self.path:
                 self.path = own_path
+                say(f"Checkpoints: {self.path}")
                 self._open_directory(variables)
         self.job = job = replace(self.job, variables=variables)
 
-        say(job.line())
         if allocation.nodes not in (0, job.nodes):
             raise Refused(f"it has {allocation.nodes} nodes, but its variables say {job.nodes}")
         if not plan.reads_only:

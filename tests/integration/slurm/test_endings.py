@@ -38,6 +38,7 @@ def test_the_log_streams_and_a_quiet_job_has_a_heartbeat(project):
     (artifact,) = project.directory.glob("slurm-*.log")
     identity, *rest = artifact.read_text().splitlines()
     assert identity.startswith(f"jobmatrix-job: job={JOB} ")
+    rest = [line for line in rest if not line.startswith(("jobmatrix", "Checkpoints: "))]
     assert rest == ["started", "finished", f"Slurm job {job.slurm_id}: COMPLETED"]
     assert [job.log.count(line) for line in (identity, *rest)] == [1] * 4
 

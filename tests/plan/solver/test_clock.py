@@ -58,7 +58,11 @@ def test_auto_allows_for_the_estimate_s_slow_end(steps):
     ],
 )
 def test_restarts_that_cannot_finish(slurm, warning):
-    assert [warning in text for text in messages(long_run(**slurm), "warning")] == [True]
+    assert [
+        warning in problem.message
+        for problem in long_run(**slurm).problems
+        if problem.rule == "time-limit"
+    ] == [True]
 
 
 def test_gitlab_s_timeout_covers_every_attempt_and_its_queueing():

@@ -34,7 +34,7 @@ def test_an_early_exit_and_a_crash_are_restarted_to_the_end(project):
         ("exit-0", "6", "finished"),
         ("exit-0", "8", "finished"),
     ]
-    assert re.search(r"jobmatrix report \S.*/logs' --spec spec.yaml\n$", result.out)
+    assert re.search(r"jobmatrix report \S.*/logs --spec spec.yaml\n$", result.out)
     attempts = [(a.phase, a.number, a.start_step, a.outcome) for a in project.record().attempts]
     assert attempts == [
         ("main", 1, 0, "exit-0"),
