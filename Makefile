@@ -5,7 +5,7 @@ TOOLS := .tools/node_modules/.bin
 
 TORCHTITANS := $(addprefix .tools/torchtitan-,0.2.0 0.2.2 0.4.0 needs)
 CONDA := .tools/conda
-MEGATRON := .tools/megatron-core-0.16.1
+MEGATRON := $(addprefix .tools/megatron-core-,0.16.1 0.21.0)
 
 NEWEST_PYTHON ?= $(PYTHON)
 OLDEST_PYTHON ?= python3.10
@@ -74,6 +74,11 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 
 .tools/megatron-core-%: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ megatron-core==$*
+
+# It asks for Python 3.12, but tests/integration/trainers/ask_megatron.py runs it on 3.11 too.
+.tools/megatron-core-0.21.0: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --python-version 3.12 --ignore-requires-python \
+	  --only-binary :all: --target $@ megatron-core==0.21.0
 
 .tools/torchtitan-needs: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ \

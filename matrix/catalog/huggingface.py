@@ -25,6 +25,19 @@ _TEXT_MODELS = {"gemma3": "gemma3_text", "llama4": "llama4_text"}
 # These only say how a release's weights are stored. Other methods freeze the weights.
 _STORAGE_FORMATS = ("fp8", "mxfp4")
 _CLASSIFIERS = ("Classification", "Answering", "MultipleChoice", "NextSentence")
+_DETAIL_KEYS = {
+    **dict.fromkeys(("rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon"), "norm_epsilon"),
+    **dict.fromkeys(("rotary_pct", "partial_rotary_factor"), "rotary_share"),
+    "factor": "rope_factor",
+    "original_max_position_embeddings": "rope_original_length",
+    "truncate": "rope_rounds_range",
+    "swiglu_limit": "gate_limit",
+    "norm_topk_prob": "normalises_top_k",
+    "routed_scaling_factor": "router_scale",
+    "n_group": "expert_groups",
+    "topk_group": "top_groups",
+    **dict.fromkeys(("router_aux_loss_coef", "aux_loss_alpha"), "balance_loss"),
+}
 _USUAL_DROPOUT = 0.1
 _LONGEST_USUAL = 8192  # long contexts come after pretraining
 
@@ -33,6 +46,7 @@ class _Architecture(NamedTuple):
     keys: dict[str, list[str]]
     fixed: dict[str, Any]
     defaults: Config
+    details: dict[str, Any]
 
 
 def model_types() -> list[str]:
@@ -42,13 +56,14 @@ def model_types() -> list[str]:
 @cache
 def _architecture(model_type: str) -> _Architecture:
     entry = entries("architectures")[model_type]
-    family = _Architecture({}, {"family": model_type}, {})
+    family = _Architecture({}, {"family": model_type}, {}, {})
     base = _architecture(entry["like"]) if "like" in entry else family
     keys = {field: [k] if isinstance(k, str) else k for field, k in entry.get("keys", {}).items()}
     return _Architecture(
         base.keys | keys,
         base.fixed | entry.get("fixed", {}),
         base.defaults | entry.get("defaults", {}),
+        base.details | entry.get("details", {}),
     )
 
 
@@ -112,7 +127,23 @@ def _shape_in(config: Config, place: Location | None) -> dict[str, Any]:
     base = (rope if isinstance(rope, dict) else {}).get("rope_theta", config.get("rope_theta"))
     if isinstance(base, int | float) and 1 <= base <= MAX_MAGNITUDE:
         fields["rope_base"] = int(base)
-    return fields
+    return fields | {"details": architecture.details | _details(config, place)}
+
+
+def _details(config: Config, place: Location | None) -> dict[str, Any]:
+    rope = config.get("rope_parameters") or config.get("rope_scaling")
+    rope = rope if isinstance(rope, dict) else {}
+    details: dict[str, Any] = {}
+    for key, value in (config | rope).items():
+        if key not in _DETAIL_KEYS or value is None:
+            continue
+        if not (isinstance(value, int | float) and 0 <= value <= MAX_MAGNITUDE):
+            raise input_error(f"{key} must be a number from 0 up, not {quoted(value)}", place)
+        details[_DETAIL_KEYS[key]] = value
+    if kind := rope.get("rope_type", rope.get("type")):
+        details["rope_scaling"] = "" if kind == "default" else str(kind)
+    # A config of 0 leaves the loss to the training script, and does not mean that there was none.
+    return {name: value for name, value in details.items() if value or name != "balance_loss"}
 
 
 def _experts(

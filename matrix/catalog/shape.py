@@ -1,7 +1,7 @@
 """A model's shape. data/families.yaml has each family's traits and usual values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -45,6 +45,30 @@ class Mla:
 
 
 @dataclass(frozen=True, slots=True)
+class Details:
+    """What costs neither memory nor time to speak of, but the launched model must have."""
+
+    norm_epsilon: float = 1e-5
+    rotary_share: float = 1  # of a head's dimensions
+    rope_scaling: str = ""  # by its Hugging Face name, such as yarn or llama3
+    rope_factor: float = 1
+    rope_original_length: int = 4096
+    rope_rounds_range: bool = True  # YaRN rounds the dimensions between which it blends
+    attention_sinks: bool = False  # each head learns a score for attending to nothing
+    chunked_attention: bool = False
+    gate_limit: float = 0  # above 0, the gate is gpt-oss's: a quick GELU, clamped here
+
+    sigmoid_router: bool = False  # with a bias for each expert, which evens out their load
+    normalises_top_k: bool = True  # the chosen experts' weights sum to 1
+    router_scale: float = 1
+    expert_groups: int = 1
+    top_groups: int = 1  # the groups that a token may be sent to
+    shared_expert_gate: bool = False
+    balance_loss: float = 0.01  # its weight; the default is Switch's, arXiv:2101.03961
+    balances_each_sequence: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Model:
     """Stored measurements name it by the fields that differ from these defaults."""
 
@@ -83,6 +107,7 @@ class Model:
     sandwich_norm: bool = False  # a norm after each block, besides the one before it
     parallel_residual: bool = False  # attention and feed-forward read the same input
     rope_base: int = 10_000  # it costs nothing, but the launched model must have it
+    details: Details = field(default=Details(), compare=False)
 
     @property
     def traits(self) -> Traits:
@@ -121,6 +146,7 @@ def build_model(name: str, given: Mapping[str, Any], place: Location | None = No
     """Complete a shape with its family's usual values. Raises InputError if it cannot exist."""
     fields = {**entries("families")[given["family"]]["usual"], **given}
     hidden, heads = fields["hidden"], fields["heads"]
+    fields["details"] = Details(**fields.get("details", {}))
     if mla := fields.get("mla"):
         mla = fields["mla"] = Mla(**mla)
         fields |= {"head_dim": mla.nope_dim + mla.rope_dim, "kv_heads": heads}
@@ -162,11 +188,11 @@ def _check_experts(model: Model, place: Location | None) -> None:
         raise input_error(message, place)
 
 
-def check_count(field: str, value: object, place: Location | None = None, key: str = "") -> int:
+def check_count(name: str, value: object, place: Location | None = None, key: str = "") -> int:
     """`key` is the field's name in the user's file, if that differs."""
-    least = 0 if field in MAY_BE_ZERO else 1
-    most = MAX_LAYERS if "layer" in field else MAX_DIMENSION
+    least = 0 if name in MAY_BE_ZERO else 1
+    most = MAX_LAYERS if "layer" in name else MAX_DIMENSION
     if type(value) is not int or not least <= value <= most:
         expected = f"a whole number from {least} to {most:,}"
-        raise input_error(f"{key or field} must be {expected}, not {quoted(value)}", place)
+        raise input_error(f"{key or name} must be {expected}, not {quoted(value)}", place)
     return value

@@ -75,7 +75,7 @@ class TrainerFlags:
         custom = self.job.trainer.custom.unbuilt_traits
         traits = self.behaviour.unbuilt_traits(self.context)
         traits |= {name: text for name, text in custom.items() if self._custom.is_met(name)}
-        return list(traits.values())
+        return [words for words in traits.values() if words]  # a fork clears those that it builds
 
     def _setting_words(self, setting: Setting) -> Words:
         job = self.job

@@ -140,7 +140,7 @@ class Megatron(Behaviour):
         return megatron_model.foreign_flags(context)
 
     def unbuilt_traits(self, context: Context) -> dict[str, str]:
-        return megatron_model.unbuilt_traits(context.job.setup.model)
+        return megatron_model.unbuilt_traits(context)
 
     def schedule_values(self, context: Context, schedule: JobSchedule) -> dict[str, str]:
         return megatron_schedule.scheduler_values(context.job, schedule, _counts_samples(context))

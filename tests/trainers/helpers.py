@@ -23,6 +23,12 @@ def added_words(solution, job, saved_step=7):
     return words
 
 
+def all_words(solution, job):
+    """The user's command, and then the added words."""
+    own = [Template(word).safe_substitute(job.variables) for word in solution.launch(job).words]
+    return own + added_words(solution, job)
+
+
 def added_flags(solution, job):
     """Each added flag, with its value."""
     return {o.flag: o.value for o in read_options(added_words(solution, job), {}).values()}

@@ -3,6 +3,7 @@
 #   keys      each field of a Model, and its key in the config, or the keys that it may go by
 #   fixed     fields that the architecture's code settles; the family is the entry's name by default
 #   defaults  what transformers assumes for a key that is left out
+#   details   the same for a model's Details, which matrix/catalog/shape.py explains
 # huggingface.py reads the keys that say which layers have experts or a sliding window.
 
 bert:
@@ -72,6 +73,7 @@ gpt_neox:
   defaults:
     {vocab_size: 50432, intermediate_size: 24576, hidden_act: gelu, tie_word_embeddings: false,
      hidden_dropout: 0, attention_dropout: 0, use_parallel_residual: true}
+  details: {rotary_share: 0.25}
 
 mistral:
   like: .decoder
@@ -90,12 +92,14 @@ qwen2:
   defaults: &qwen
     {vocab_size: 151936, intermediate_size: 22016, num_key_value_heads: 32,
      use_sliding_window: false, sliding_window: 4096, max_window_layers: 28}
+  details: {norm_epsilon: 1.0e-6}
 
 qwen3:
   like: .decoder
   keys: {window: sliding_window}
   fixed: {qk_norm: head}
   defaults: {<<: *qwen, head_dim: 128}
+  details: {norm_epsilon: 1.0e-6}
 
 # Its two norms follow the blocks, which changes no size.
 olmo2:
@@ -128,6 +132,7 @@ olmoe:
   like: olmo2
   keys: {experts: [num_experts, num_local_experts], top_k: num_experts_per_tok}
   defaults: {intermediate_size: 2048, num_experts: 64, num_experts_per_tok: 8}
+  details: {normalises_top_k: false}
 
 qwen3_moe:
   like: mistral
@@ -139,6 +144,7 @@ qwen3_moe:
   defaults:
     {vocab_size: 151936, intermediate_size: 6144, num_key_value_heads: 4, use_sliding_window: false,
      num_experts: 128, num_experts_per_tok: 8, moe_intermediate_size: 768, decoder_sparse_step: 1}
+  details: {norm_epsilon: 1.0e-6, normalises_top_k: false, balance_loss: 0.001}
 
 qwen2_moe:
   like: mistral
@@ -147,6 +153,7 @@ qwen2_moe:
     {vocab_size: 151936, intermediate_size: 5632, num_key_value_heads: 16, qkv_bias: true,
      use_sliding_window: false, sliding_window_pattern: 2, num_experts: 60, num_experts_per_tok: 4,
      moe_intermediate_size: 1408, shared_expert_intermediate_size: 5632, decoder_sparse_step: 1}
+  details: {norm_epsilon: 1.0e-6, normalises_top_k: false, balance_loss: 0.001, shared_expert_gate: true}
 
 deepseek_v3:
   like: .decoder
@@ -163,12 +170,18 @@ deepseek_v3:
     {vocab_size: 129280, intermediate_size: 18432, n_routed_experts: 256, num_experts_per_tok: 8,
      moe_intermediate_size: 2048, n_shared_experts: 1, first_k_dense_replace: 3, q_lora_rank: 1536,
      kv_lora_rank: 512, qk_nope_head_dim: 128, qk_rope_head_dim: 64, v_head_dim: 128}
+  details:
+    {norm_epsilon: 1.0e-6, sigmoid_router: true, router_scale: 2.5, expert_groups: 8, top_groups: 4,
+     balance_loss: 0.0001, balances_each_sequence: true}
 
 deepseek_v2:
   like: deepseek_v3
   defaults:
     {vocab_size: 102400, intermediate_size: 11008, n_routed_experts: 64, num_experts_per_tok: null,
      moe_intermediate_size: 1407, n_shared_experts: 2, first_k_dense_replace: 0}
+  details:
+    {sigmoid_router: false, normalises_top_k: false, router_scale: 1, expert_groups: 1, top_groups: 1,
+     balance_loss: 0.001}
 
 gpt_oss:
   like: mixtral
@@ -176,6 +189,9 @@ gpt_oss:
   defaults:
     {vocab_size: 201088, intermediate_size: 2880, head_dim: 64, num_local_experts: 128,
      num_experts_per_tok: 4, sliding_window: 128, sliding_window_pattern: 2, rope_theta: 150000}
+  details:
+    {attention_sinks: true, gate_limit: 7.0, rope_scaling: yarn, rope_factor: 32.0,
+     rope_rounds_range: false}
 
 # Attention within chunks is taken as a window of that size, which is at most twice the work.
 llama4_text:
@@ -185,6 +201,7 @@ llama4_text:
     {vocab_size: 202048, intermediate_size: 8192, intermediate_size_mlp: 16384, head_dim: 128,
      num_local_experts: 16, num_experts_per_tok: 1, n_shared_experts: 1, rope_theta: 500000,
      interleave_moe_layer_step: 1, attention_chunk_size: 8192, sliding_window_pattern: 4}
+  details: {chunked_attention: true}
 
 kimi_k2:
   like: deepseek_v3

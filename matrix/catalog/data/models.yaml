@@ -131,6 +131,7 @@ qwen3-8b:
   vocab: 151936
   qk_norm: head
   rope_base: 1000000
+  details: {norm_epsilon: 1.0e-6}
   source: pytorch/torchtitan, torchtitan/models/qwen3
 qwen3-30b-a3b:
   family: llama
@@ -146,6 +147,7 @@ qwen3-30b-a3b:
   expert_ffn: 768
   qk_norm: head
   rope_base: 1000000
+  details: {norm_epsilon: 1.0e-6, balance_loss: 0.001}
   source: pytorch/torchtitan, torchtitan/models/qwen3
 qwen3-235b-a22b:
   family: llama
@@ -161,6 +163,7 @@ qwen3-235b-a22b:
   expert_ffn: 1536
   qk_norm: head
   rope_base: 1000000
+  details: {norm_epsilon: 1.0e-6, balance_loss: 0.001}
   source: yanring/Megatron-MoE-ModelZoo, model_configs
 
 mixtral-8x7b:
@@ -200,6 +203,9 @@ deepseek-v3:
   shared_expert_ffn: 2048
   dense_layers: 3
   mla: {q_rank: 1536, kv_rank: 512, nope_dim: 128, rope_dim: 64, v_dim: 128}
+  details:
+    {norm_epsilon: 1.0e-6, sigmoid_router: true, router_scale: 2.5, expert_groups: 8, top_groups: 4,
+     balance_loss: 0.0001, balances_each_sequence: true}
   source: huggingface/transformers, DeepseekV3Config
 
 gpt-oss-120b:
@@ -217,6 +223,9 @@ gpt-oss-120b:
   window_layers: 18
   linear_bias: true
   rope_base: 150000
+  details:
+    {attention_sinks: true, gate_limit: 7.0, rope_scaling: yarn, rope_factor: 32.0,
+     rope_rounds_range: false}
   source: huggingface/transformers, GptOssConfig
 
 # Their layers are in convnets.yaml. vocab is the number of classes, seq_len an image's side.

@@ -154,7 +154,7 @@ def fingerprint(model: Model) -> str:
     shape = sorted(
         (field.name, value)
         for field in fields(model)
-        if field.name not in ("name", "source", "seq_len", "rope_base")
+        if field.name not in ("name", "source", "seq_len", "rope_base", "details")
         and (value := getattr(model, field.name)) != field.default
     )
     size = f"{model.layers}x{model.hidden}" if model.hidden else model.layers

@@ -3,6 +3,7 @@
 import importlib.abc
 import importlib.machinery
 import sys
+from dataclasses import make_dataclass
 
 # These look for the absent packages themselves, and must not find the stand-ins.
 import torch._dynamo
@@ -34,17 +35,21 @@ class Anything(metaclass=AnyName):
 
 
 class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, absent):
+        self.absent = absent
+
     def find_spec(self, name, path, target=None):
-        if any(f"{name}.".startswith(f"{package}.") for package in ABSENT):
+        if any(f"{name}.".startswith(f"{package}.") for package in self.absent):
             return importlib.machinery.ModuleSpec(name, self, is_package=True)
         return None
 
     def exec_module(self, module):
         module.__version__ = "99.0.0"
+        module.CUDAOptions = make_dataclass("CUDAOptions", [])  # Megatron reads triton's fields
         module.__getattr__ = lambda name: getattr(Anything, name)
 
 
-def install():
-    sys.meta_path.insert(0, Finder())
+def install(absent=ABSENT):
+    sys.meta_path.insert(0, Finder(absent))
     # torchtitan 0.4 imports names for its GPU pipeline from a later PyTorch.
     torch.distributed.pipelining.__getattr__ = lambda name: getattr(Anything, name)

@@ -1,8 +1,7 @@
 # Qwen3 30B-A3B, a mixture of experts, with Megatron-LM, on the 30T tokens of its first stage.
 # Published: the length and the tokens (arXiv:2505.09388). The report gives no batch or rate, so
 # those and the cosine are NVIDIA's (NVIDIA-NeMo/Megatron-Bridge, its recipe for 16 H100s).
-# Chosen: the trainer, the warm-up, the weight of the balancing loss and the node counts. The
-# layout is the solver's.
+# Chosen: the trainer, the warm-up and the node counts. The layout is the solver's.
 version: 1
 name: qwen3-30b-a3b
 model: qwen3-30b-a3b
@@ -30,4 +29,3 @@ launch:
   command: >-
     pretrain_gpt.py --data-path data/web_text_document
     --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-30B-A3B
-    --norm-epsilon 1e-6 --moe-aux-loss-coeff 1e-3
