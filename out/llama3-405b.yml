@@ -314,6 +314,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       is_continued  yes
       global_batch  1024
       first_step    61
+      protected     iter_0000061
       command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B
       [PHASE=16m]
       phase         16m
@@ -322,6 +323,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       is_continued  yes
       global_batch  2048
       first_step    342192
+      protected     iter_0342192
       command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B
       [PHASE=long]
       phase         long
@@ -330,6 +332,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       global_batch  128
       first_step    1053276
       settings      cp=CP_SIZE
+      protected     iter_1053276
       command       pretrain_gpt.py --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B --data-path data/long_text_document
       [JOBMATRIX_PLAN=1]
       flags         --global-batch-size $GBS --micro-batch-size $MBS --lr $LR

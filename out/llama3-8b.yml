@@ -148,7 +148,7 @@ llama3-8b--DGXH100_64x8x1_recompute-none:
       constants     node_type=DGXH100 gpu=h100-sxm5-80gb memory_mib=81079 gpus_per_node=8
       constants     links=450GB/s+3200Gb/s precision=amp-bf16
       fixed         dp
-      progress      find "$CHECKPOINT_DIR/" -maxdepth 3 -name .metadata -o -name model.safetensors.index.json | sed -n 's|.*/step-\([0-9]*\)/[^/]*$|\1|p' | sort -n | tail -n 1
+      progress      find -L "$CHECKPOINT_DIR/" -maxdepth 3 -name .metadata -o -name model.safetensors.index.json | sed -n 's|.*/step-\([0-9]*\)/[^/]*$|\1|p' | sort -n | tail -n 1
       must_save     yes
       restarts      $JOBMATRIX_RESTARTS
       save_s        $JOBMATRIX_SAVE_S

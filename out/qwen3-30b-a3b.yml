@@ -249,7 +249,7 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       save_s        $JOBMATRIX_SAVE_S
       save_signal   TERM
       defaults      CUDA_DEVICE_MAX_CONNECTIONS=1
-      command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-30B-A3B --norm-epsilon 1e-6 --moe-aux-loss-coeff 1e-3
+      command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-30B-A3B
       [NODE_TYPE=DGXH100]
       constants     node_type=DGXH100 gpu=h100-sxm5-80gb memory_mib=81079 gpus_per_node=8
       constants     links=450GB/s+3200Gb/s
@@ -270,8 +270,9 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --swiglu --normalization RMSNorm --disable-bias-linear
       flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
       flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --hidden-dropout 0
-      flags         --attention-dropout 0 --moe-grouped-gemm --moe-token-dispatcher-type alltoall
+      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
+      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 4000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1792000
       [JOBMATRIX_PLAN=2]
@@ -288,8 +289,9 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --swiglu --normalization RMSNorm --disable-bias-linear
       flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
       flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --hidden-dropout 0
-      flags         --attention-dropout 0 --moe-grouped-gemm --moe-token-dispatcher-type alltoall
+      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
+      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 8000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1792000
       [JOBMATRIX_PLAN=3]
@@ -305,8 +307,9 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --swiglu --normalization RMSNorm --disable-bias-linear
       flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
       flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --hidden-dropout 0
-      flags         --attention-dropout 0 --moe-grouped-gemm --moe-token-dispatcher-type alltoall
+      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
+      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 10000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1790000
       [JOBMATRIX_PLAN=4]
@@ -324,8 +327,9 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --swiglu --normalization RMSNorm --disable-bias-linear
       flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
       flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --hidden-dropout 0
-      flags         --attention-dropout 0 --moe-grouped-gemm --moe-token-dispatcher-type alltoall
+      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
+      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 2000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1790000
       [JOBMATRIX_PLAN=5]
@@ -341,8 +345,9 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --swiglu --normalization RMSNorm --disable-bias-linear
       flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
       flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --hidden-dropout 0
-      flags         --attention-dropout 0 --moe-grouped-gemm --moe-token-dispatcher-type alltoall
+      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
+      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 5000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1790000
       PLAN

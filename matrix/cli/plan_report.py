@@ -21,7 +21,7 @@ from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
 from matrix.plan.solver.whole_run import held_values
-from matrix.text.numbers import about, as_words, compact, likely_range
+from matrix.text.numbers import about, as_words, compact, disk_size, likely_range
 from matrix.text.problem import has_errors
 from matrix.text.wording import count, listing
 from matrix.trainers.settings import setting_values
@@ -165,6 +165,7 @@ def remarks(solution: Solution) -> Iterator[str]:
     yield f"Total: {count(len(solution), 'job')}{amounts}{against}."
     if total and any(job.entry.gpus for job in solution.after_jobs):
         yield "The total leaves out the jobs after a phase, whose time is unknown."
+    yield from _checkpoint_space(solution)
     if not any(request.model for request in solution.requests.values()):
         known = "a model of a known architecture" if solution.spec.model else "a model"
         yield f"Name {known} in the spec to see memory, time and cost."
@@ -178,6 +179,26 @@ def remarks(solution: Solution) -> Iterator[str]:
         yield "Attempts are those expected, of those allowed; hours count start-up and lost work."
     for node in dict.fromkeys(job.node for job in solution if job.node):
         yield from (f"{part.name}: {part.caveat}." for part in (node, node.gpu) if part.caveat)
+
+
+def _checkpoint_space(solution: Solution) -> Iterator[str]:
+    """Say how large a checkpoint is, and how much the run that keeps the most leaves on disk."""
+    runs: dict[str, list[Job]] = {}
+    for job in solution:
+        if job.checkpoint_gib and job.checkpoints_kept:
+            runs.setdefault(job.run, []).append(job)
+    if not runs:
+        return
+
+    def total_gib(jobs: Sequence[Job]) -> float:
+        return sum((job.checkpoint_gib or 0) * (job.checkpoints_kept or 0) for job in jobs)
+
+    largest = max(runs.values(), key=total_gib)
+    kept = sum(job.checkpoints_kept or 0 for job in largest)
+    each, total = disk_size(total_gib(largest) / kept), disk_size(total_gib(largest))
+    subject = "The run keeps" if len(runs) == 1 else "A run keeps up to"
+    advice = "" if largest[0].keep_checkpoints else " Limit that with launch.keep_checkpoints."
+    yield f"A checkpoint takes {each}. {subject} {kept:,}, or {total}.{advice}"
 
 
 def _ranges(jobs: Sequence[Job]) -> str:

@@ -11,3 +11,8 @@ class Expanded(str):
         """The variables that it refers to. `$$` is a plain dollar sign."""
         found = re.findall(r"\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}", self, re.ASCII)
         return [bare or braced for bare, braced in found if bare or braced]
+
+
+def expanding(text: str) -> Expanded:
+    """Any text in the form that expands: plain text has its dollar signs doubled."""
+    return text if isinstance(text, Expanded) else Expanded(text.replace("$", "$$"))

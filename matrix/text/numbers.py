@@ -162,6 +162,14 @@ def as_size(gib: float) -> str:
     return f"{gib:,.2f} GiB" if gib >= 1 else f"{amount(gib * 1024)} MiB"
 
 
+def disk_size(gib: float) -> str:
+    """Write an estimate of space on disk: `107 GiB`, `4.54 PiB`."""
+    for unit, size in (("PiB", 2**20), ("TiB", 2**10), ("GiB", 1)):
+        if gib >= size:
+            return f"{about(gib / size, 3)} {unit}"
+    return f"{about(gib * 1024, 3)} MiB"
+
+
 def neighbours(ascending: Sequence[int], value: int) -> list[int]:
     """The nearest below and the nearest above, where there is one."""
     return [n for n in ascending if n < value][-1:] + [n for n in ascending if n > value][:1]

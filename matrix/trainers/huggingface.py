@@ -33,7 +33,7 @@ _LENGTH_FLAGS = {
 class HuggingFace(Behaviour):
     # The state is the last file that a checkpoint gets.
     PROGRESS = (
-        'find "$CHECKPOINT_DIR/" -maxdepth 2 -name trainer_state.json -size +0'
+        'find -L "$CHECKPOINT_DIR/" -maxdepth 2 -name trainer_state.json -size +0'
         r" | sed -n 's|.*/checkpoint-\([0-9]*\)/[^/]*$|\1|p' | sort -n | tail -n 1"
     )
     FIXED_ON_RESUME = MappingProxyType(

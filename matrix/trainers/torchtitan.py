@@ -25,7 +25,8 @@ _PIPELINE = "--parallelism.pipeline_parallel_"
 class _AnyVersion(Behaviour):
     # The metadata is written last.
     PROGRESS = (
-        'find "$CHECKPOINT_DIR/" -maxdepth 3 -name .metadata -o -name model.safetensors.index.json'
+        'find -L "$CHECKPOINT_DIR/" -maxdepth 3'
+        " -name .metadata -o -name model.safetensors.index.json"
         r" | sed -n 's|.*/step-\([0-9]*\)/[^/]*$|\1|p' | sort -n | tail -n 1"
     )
     CAN_DELETE_CHECKPOINTS = True

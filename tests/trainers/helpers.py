@@ -9,9 +9,13 @@ from matrix.trainers.options import read_options
 from matrix.trainers.torchtitan import recipe_values
 
 
+def context_of(solution, job):
+    return trainer_context(solution.spec_of(job), job)
+
+
 def added_words(solution, job, saved_step=7):
     """The words that follow the user's command. torchtitan 0.4's recipe adds `name=value` words."""
-    context = trainer_context(solution.spec_of(job), job)
+    context = context_of(solution, job)
     variables = {**job.variables, "CHECKPOINT_DIR": "/ckpt", "JOBMATRIX_SAVED_STEP": saved_step}
 
     def filled(word):

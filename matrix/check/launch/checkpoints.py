@@ -9,8 +9,8 @@ from matrix.check.infer.invocation import Invocation
 from matrix.check.launch.from_job import FollowedJob, flag_of
 from matrix.check.readers.description import Value
 from matrix.core.job import Job
+from matrix.plan.solver.context import job_flags
 from matrix.plan.solver.solution import Solution
-from matrix.run.targets.flags import JobFlags
 from matrix.run.targets.own_shell import CHECKPOINT_DIR
 from matrix.text.expanded import Expanded
 from matrix.text.problem import Problem, Severity
@@ -133,7 +133,7 @@ def _resumes_from(launch: FollowedJob, before: FollowedJob) -> Severity | None:
 def check_progress_path(launch: FollowedJob, invocation: Invocation) -> Iterator[Problem]:
     """A job that restarts or is continued must save where its progress is read."""
     job, spec = launch.job, launch.spec
-    if spec.launch.progress or not JobFlags(spec, job, {}).context.saves:
+    if spec.launch.progress or not job_flags(spec, job, {}).context.saves:
         return
     save, load, _ = _paths(launch, invocation)
     expected = {CHECKPOINT_DIR, job.variables.get("CHECKPOINT_DIR", CHECKPOINT_DIR)}
@@ -158,7 +158,7 @@ def check_progress_path(launch: FollowedJob, invocation: Invocation) -> Iterator
 
 def _checkpoint_flags(launch: FollowedJob) -> list[str]:
     """The flags that tell the trainer its directory: first to save in, and last to resume from."""
-    defaults = JobFlags(launch.spec, replace(launch.job, restarts=1), {}).defaults
+    defaults = job_flags(launch.spec, replace(launch.job, restarts=1), {}).defaults
     words = [*defaults.get("default saves", ()), *defaults.get(f"default {RESUME_GROUP}", ())]
     options = read_options(words, {}).values()
     return [option.flag for option in options if _lies_in(option.value, CHECKPOINT_DIR)]

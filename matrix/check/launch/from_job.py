@@ -13,9 +13,9 @@ from matrix.check.readers.description import ENVIRONMENT, Command, Document, Job
 from matrix.check.readers.shell.launchers import read_flags
 from matrix.check.readers.shell.text import KNOWN, UNKNOWN, Piece
 from matrix.core.job import Job
+from matrix.plan.solver.context import job_flags
 from matrix.plan.spec.types import Spec
 from matrix.run.targets import own_shell
-from matrix.run.targets.flags import JobFlags
 from matrix.text.problem import Problem, has_errors
 from matrix.text.source import Source, Span
 from matrix.trainers.options import expand_word, option_name
@@ -74,7 +74,7 @@ def as_doubt(problem: Problem) -> Problem:
 
 def _plain_command(spec: Spec, job: Job) -> Command:
     """The spec's command with the generated flags. It has no shell, whose reader loads slowly."""
-    added = JobFlags(spec, job).added().values() if spec.launch.flags else ()
+    added = job_flags(spec, job).added().values() if spec.launch.flags else ()
     program, *words = [*spec.launch.words, *(word for group in added for word in group)]
     place = Span(Source(own_shell.FROM_SPEC, ""), 0, 0)
     variables = {**job.variables, "CHECKPOINT_DIR": own_shell.CHECKPOINT_DIR}

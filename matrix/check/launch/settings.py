@@ -10,11 +10,11 @@ from matrix.check.readers.description import Command
 from matrix.core.batch import FACTORS, RATES, factorise
 from matrix.core.layout import CHOICES, REPLICA_AXES
 from matrix.core.point import SWEEP_VARIABLE, point_variable
+from matrix.plan.solver.context import job_flags
 from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.variables import unset_values
 from matrix.plan.spec.types import Spec
 from matrix.run.targets import own_shell
-from matrix.run.targets.flags import JobFlags
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import listing
 from matrix.trainers import behaviour_of
@@ -170,7 +170,7 @@ def _is_told(solution: Solution, key: str, values: set[str]) -> bool:
     """Whether the generated flags or config tell these values of the key apart."""
     spec, trainer = solution.spec, solution.spec.trainer
     if key == "model":
-        return any(any(JobFlags(spec, job).shape.values()) for job in solution)
+        return any(any(job_flags(spec, job).shape.values()) for job in solution)
     conditions = (*trainer.choice_flags, *trainer.custom.switches, *trainer.custom.default_switches)
     terms = {term for condition in conditions for term in condition.split()}
     terms |= behaviour_of(trainer).TOLD_BY_FLAGS

@@ -15,10 +15,10 @@ from matrix.check.launch.solved_flags import FlagCheck
 from matrix.check.readers.ignore_comments import ignored_rules
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
-from matrix.run.launch.deepspeed import check_config
 from matrix.run.targets import own_shell
 from matrix.run.targets.shell import representatives
 from matrix.text.problem import InputError, Location, Problem
+from matrix.trainers.deepspeed_config import check_config
 
 _MOST_FOLLOWED = 64  # kinds of job to follow a shell for; each takes milliseconds
 

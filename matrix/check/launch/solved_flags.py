@@ -10,8 +10,8 @@ from matrix.core.layout import CHOICES
 from matrix.core.point import TRAINING_KEYS
 from matrix.core.precision import number_format
 from matrix.plan.estimate.parameters import count_parameters
+from matrix.plan.solver.context import job_flags
 from matrix.plan.spec.types import Spec
-from matrix.run.targets.flags import JobFlags
 from matrix.run.targets.own_shell import find_file
 from matrix.text.numbers import about, as_words
 from matrix.text.problem import Problem, Severity
@@ -33,7 +33,7 @@ class FlagCheck:
 
     def __init__(self, spec: Spec, job: Job, followed: Mapping[str, Option] | None = None) -> None:
         self.spec, self.job, self.trainer = spec, job, job.trainer
-        self.flags = JobFlags(spec, job, followed)
+        self.flags = job_flags(spec, job, followed)
         self.user_flags, self.is_followed = self.flags.typed, followed is not None
         self.adds_flags = spec.launch.flags and not self.is_followed
         overriding = self.flags.options(self.flags.solved) if self.adds_flags else {}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from matrix.core.job import Job
 from matrix.plan.spec.types import Spec
 from matrix.trainers.behaviour import Context
+from matrix.trainers.flags import TrainerFlags
 from matrix.trainers.options import Option, read_options
 
 
@@ -19,12 +20,16 @@ def trainer_context(
     return Context(
         job,
         user_flags,
-        is_continued,
+        is_continued and not job.is_trial,  # a trial stands alone, whatever phase it tries
         longest_seq_len=_longest_seq_len(spec),
         words=spec.launch.words,
         passes_flags=bool(spec.launch.command) and spec.launch.flags,
         deepspeed_config=spec.launch.deepspeed_config,
     )
+
+
+def job_flags(spec: Spec, job: Job, user_flags: Mapping[str, Option] | None = None) -> TrainerFlags:
+    return TrainerFlags(trainer_context(spec, job, user_flags))
 
 
 def _longest_seq_len(spec: Spec) -> int:

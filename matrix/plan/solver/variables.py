@@ -21,7 +21,8 @@ from matrix.core.point import (
 )
 from matrix.core.precision import PRECISIONS
 from matrix.plan.solver.request import Request
-from matrix.plan.spec.types import Expanded, NodeGroup, Spec
+from matrix.plan.spec.types import NodeGroup, Spec
+from matrix.text.expanded import Expanded
 from matrix.text.numbers import as_slurm
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import slug

@@ -11,7 +11,6 @@ from matrix.catalog.models import Model
 from matrix.catalog.trainers import Trainer
 from matrix.core.point import LENGTH_KEYS, variable_key
 from matrix.core.schedule import Schedule
-from matrix.text.expanded import Expanded as Expanded
 from matrix.text.numbers import DAY, Rate
 from matrix.text.problem import Location
 

@@ -10,7 +10,8 @@ from matrix.catalog.trainers import Trainer
 from matrix.core.layout import AXES, CHOICES, REFINEMENTS
 from matrix.core.point import variable_key
 from matrix.plan.spec.fields import Field
-from matrix.plan.spec.types import AUTO, Expanded, Sweep, TrainingKeys
+from matrix.plan.spec.types import AUTO, Sweep, TrainingKeys
+from matrix.text.expanded import Expanded
 from matrix.text.limits import MAX_NODES
 from matrix.text.numbers import may_be_several
 from matrix.text.wording import choose_from, closest, quoted, slug

@@ -64,15 +64,14 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
     told = arguments(spec, job) if launch.command else Arguments()
     settings = {s.holds: s.variable for s in job.trainer.settings if s.variable in job.variables}
     choices = {key: getattr(job.training, key) for key in ("precision", "optimizer", "sharding")}
-    # A trial stands alone, whatever phase it tries.
-    is_continued = not solution.are_trials and trainer_context(spec, job).is_continued
+    context = trainer_context(spec, job)
     progress = (launch.progress or behaviour.progress).strip() if job.steps else ""
     return LaunchPlan(
         root=submissions_root(spec),
         phase=job.phase,
         follows=parent.phase.name if parent else "",
         continues=job.continues,
-        is_continued=is_continued,
+        is_continued=context.is_continued,
         global_batch=job.global_batch,
         first_step=job.first_step,
         last_step=_last_step(job, settings.get("steps", "")),
@@ -83,6 +82,7 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
         fixed=tuple(behaviour.fixed_on_resume),
         progress=progress,
         must_save=bool(progress and (launch.progress or job.restarts) and not solution.are_trials),
+        protected=behaviour.protected_checkpoint(context),
         restarts="$JOBMATRIX_RESTARTS" if job.restarts else "",
         save_s="$JOBMATRIX_SAVE_S" if job.restarts else "",
         save_signal=job.trainer.save_signal if job.restarts else "",

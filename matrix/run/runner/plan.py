@@ -40,6 +40,7 @@ class LaunchPlan:
     # How it saves and restarts
     progress: str = ""  # the user's or trainer's shell, which prints the last saved step
     must_save: bool = False  # saving nothing is a failure
+    protected: str = ""  # a checkpoint, within $CHECKPOINT_DIR, that the trainer must not delete
     restarts: str = ""  # expands
     save_s: str = ""  # expands
     save_signal: str = ""

@@ -17,6 +17,7 @@ from .launchers import tasks
 from .output import Output
 from .plan import expand
 from .processes import TRAINER_MARK, kill_marked
+from .protect import protect
 from .shell import UserShell, script_command
 from .submission import Submission
 from .system import Refused
@@ -43,6 +44,8 @@ class Trainer:
         plan = job.plan
         exports = {"JOBMATRIX_SAVED_STEP": str(saved_step)}
         variables = {**job.variables, TRAINER_MARK: allocation.mark}
+        if plan.protected:
+            protect(Path(variables["CHECKPOINT_DIR"]), plan.protected)
         if shell is None:
             if not Path(plan.script).is_file():
                 raise Refused(f"{plan.script} is not in {Path.cwd()}")

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from matrix.check.readers.description import ENVIRONMENT, Allocation, Command, Value
 from matrix.core.job import Job
 from matrix.core.layout import CHOICES
+from matrix.plan.solver.context import job_flags
 from matrix.plan.spec.types import Spec
-from matrix.run.targets.flags import JobFlags
 from matrix.run.targets.generated import existing_text
 from matrix.run.targets.shell import shell_expanding, shell_word
 from matrix.text.problem import InputError, Location
@@ -107,7 +107,7 @@ def _launch_shell(spec: Spec, job: Job) -> Source:
     line += [str(launch.command).strip()] if is_shell else map(shell_word, launch.words)
     # Setup lines may change a variable. Without them, only the user's own uses of one count.
     known = {} if launch.setup else job.variables
-    for words in JobFlags(spec, job).added().values() if launch.flags else ():
+    for words in job_flags(spec, job).added().values() if launch.flags else ():
         line += [shell_expanding(Template(word).safe_substitute(known)) for word in words]
     return Source(FROM_SPEC, "\n".join([*launch.setup, " ".join(line)]))
 

@@ -12,8 +12,8 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from matrix.plan.spec.types import Expanded
 from matrix.run.targets.shell import shell_word
+from matrix.text.expanded import Expanded
 from matrix.text.limits import MAX_FILE_BYTES, MAX_JOBS
 from matrix.text.problem import InputError, Location, input_error
 from matrix.text.resources import TEMPLATES

@@ -5,14 +5,20 @@ import os
 import sys
 
 import gpu_stand_ins
+import torch
 
 
-def parse_0_2(gpus):
+def parse_0_2(gpus, steps_done):
+    from torchtitan.components.lr_scheduler import build_lr_schedulers
     from torchtitan.config import ConfigManager
     from torchtitan.distributed import ParallelDims
 
     config = ConfigManager().parse_args(sys.argv[1:])
     training, degrees = config.training, config.parallelism
+    if steps_done:
+        optimizers = optimizers_at(config.optimizer.lr)
+        schedulers = build_lr_schedulers(optimizers, config.lr_scheduler, training.steps)
+        return recipe(schedulers, steps_done, config.checkpoint)
     dims = ParallelDims(
         **sizes(degrees), etp=degrees.expert_tensor_parallel_degree, world_size=gpus
     )
@@ -32,7 +38,7 @@ def parse_0_2(gpus):
     }
 
 
-def parse_0_4(gpus):
+def parse_0_4(gpus, steps_done):
     from torchtitan.config import ConfigLoader
     from torchtitan.distributed.parallelism_context import ParallelismContext
 
@@ -42,6 +48,13 @@ def parse_0_4(gpus):
         **sizes(config.parallelism), world_size=gpus, enable_sequence_parallel=True
     )
     (optimizer,) = config.optim.optimizer.optimizers
+    if steps_done:
+        optimizers = optimizers_at(optimizer.lr)
+        build = config.optim.lr_scheduler.build
+        schedulers = build(optimizers=optimizers, training_steps=training.steps)
+        return recipe(schedulers, steps_done, config.checkpointer) | {
+            "log_freq": config.metrics.log_freq
+        }
     policies = {"NoneType": "none", "Default": "selective", "Full": "full"}
     policy = type(config.activation_remat).__name__.removesuffix("ActivationRematConfig")
     return {
@@ -54,6 +67,22 @@ def parse_0_4(gpus):
         "seq_len": seq_len,
         "lr": optimizer.lr,
         "recompute": policies[policy],
+    }
+
+
+def optimizers_at(lr):
+    return [torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=lr)]
+
+
+def recipe(schedulers, steps_done, checkpoint):
+    (scheduler,), rates = schedulers, []
+    for step in steps_done:
+        scheduler.last_epoch = step  # which is what it takes from a checkpoint
+        rates += map(float, scheduler.get_lr())
+    return {
+        "learning_rates": rates,
+        "keep": checkpoint and checkpoint.keep_latest_k,
+        "init_from": checkpoint and checkpoint.initial_load_path,
     }
 
 
@@ -113,7 +142,7 @@ def main():
         sys.path[:] = [*job["environment"].get("PYTHONPATH", "").split(":"), *path]
         sys.modules.pop("jobmatrix_recipe", None)
         sys.argv[1:] = job["arguments"]
-        results.append(parse(job["gpus"]))
+        results.append(parse(job["gpus"], job.get("steps_done")))
     print(json.dumps(results))
 
 

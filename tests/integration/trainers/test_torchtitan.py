@@ -13,6 +13,7 @@ from matrix.core.layout import AXIS_NAMES
 from tests.conftest import ROOT
 from tests.run.targets.scripts import started
 from tests.specs import solved
+from tests.trainers.recipes import RECIPES, assert_follows, probed_steps, solve_recipe
 
 PARSER = Path(__file__).with_name("parse_with_torchtitan.py")
 JOB_FIELDS = ("global_batch", "micro_batch", "seq_len", "dp")
@@ -44,6 +45,11 @@ RIVAL_CONFIG = """
     context_parallel_degree = 2
     data_parallel_shard_degree = 3
     pipeline_parallel_layers_per_stage = 5
+    [lr_scheduler]
+    warmup_steps = 3
+    decay_ratio = 0.1
+    decay_type = "sqrt"
+    min_lr_factor = 0.7
 """
 
 
@@ -59,11 +65,10 @@ def launched(solution, tmp_path):
     """Each job's arguments and environment, as the runner makes them."""
     starts = started(solution, directory=tmp_path, CHECKPOINT_DIR=str(tmp_path))
     for job, start in zip(solution, starts, strict=True):
-        yield {"arguments": start.words[1:], "environment": start.variables, "gpus": job.gpus}
+        yield {"arguments": start.words[2:], "environment": start.variables, "gpus": job.gpus}
 
 
-def assert_parsed_as_solved(version, solutions, tmp_path):
-    jobs = [job for solution in solutions for job in launched(solution, tmp_path)]
+def parsed_by(version, jobs):
     result = subprocess.run(
         [sys.executable, PARSER, version[:3]],
         input=json.dumps(jobs),
@@ -73,7 +78,12 @@ def assert_parsed_as_solved(version, solutions, tmp_path):
         timeout=300,
     )
     assert result.returncode == 0, result.stderr
-    results = json.loads(result.stdout.splitlines()[-1])
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def assert_parsed_as_solved(version, solutions, tmp_path):
+    jobs = [job for solution in solutions for job in launched(solution, tmp_path)]
+    results = parsed_by(version, jobs)
     solved_jobs = [job for solution in solutions for job in solution]
     for job, parsed in zip(solved_jobs, results, strict=True):
         is_continued = any(other.continues and other.needs == job.name for other in solved_jobs)
@@ -136,7 +146,7 @@ def with_axes(trainer, arguments, model, trainings):
     """Each phase continues the one before."""
     phase = {"global_batch": 192, "lr": "2e-4", "seq_len": 1024, "steps": 11, "micro_batch": 2}
     solution = solved(
-        trainer=trainer,
+        trainer={"base": trainer, "fixed_on_resume": {}},
         model=model,
         node_types={"DGXB200": {"nodes": [2]}},
         phases=[
@@ -148,3 +158,24 @@ def with_axes(trainer, arguments, model, trainings):
     )
     assert len(solution) == len(trainings), solution.problems
     return solution
+
+
+@pytest.mark.parametrize("version", ["0.2.0", "0.2.2", "0.4.0"])
+def test_its_scheduler_follows_the_schedule(version, write, tmp_path):
+    trainer, arguments = "torchtitan", f"--job.config_file {write('rival.toml', RIVAL_CONFIG)}"
+    if version == "0.4.0":
+        trainer = "torchtitan-0.4"
+        arguments = "--module torchtitan_recipes.models.llama3 --config llama3_8b"
+    launch = {"command": f"-m torchtitan.train {arguments}", "keep_checkpoints": 3}
+    jobs, asked = [], []
+    for name, (schedule, (first, *later)) in RECIPES.items():
+        if version == "0.2.0" and "across" in name:  # it cannot decay past its last step
+            continue
+        phases = [{**first, "init_from": "/my weights"}, *later]
+        solution = solve_recipe(trainer, "", schedule, phases, launch=launch)
+        for job, start in zip(solution, launched(solution, tmp_path / name), strict=True):
+            jobs.append(job)
+            asked.append({**start, "steps_done": probed_steps(job)})
+    for job, answer in zip(jobs, parsed_by(version, asked), strict=True):
+        assert_follows(job, answer["learning_rates"])
+        assert (answer["keep"], answer["init_from"]) == (3, job.init_from)

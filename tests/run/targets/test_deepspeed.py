@@ -35,6 +35,7 @@ def test_each_job_writes_its_own_config_from_one_script():
         "optimizer": {"type": "Adam", "params": {"lr": 0.001}},
         "zero_optimization": {"stage": 0},
         "fp16": {"enabled": True},
+        "steps_per_print": 10,
     }
     del first["fp16"]
     assert second == {
@@ -79,7 +80,6 @@ def test_a_scheduler_peaks_at_each_jobs_own_rate(scheduler, key, typed):
         ({"tensor_parallel": {"autotp_size": 2}}, {"autotp_size": 1}),
         ({"sequence_parallel_size": 2}, 1),
         ({"bf16": {"enabled": True}}, {"enabled": False}),
-        ({"elasticity": {"enabled": True}}, {"enabled": False}),
     ],
 )
 def test_a_key_that_the_spec_never_mentions_cannot_change_the_job(own, solved_value):
@@ -88,6 +88,14 @@ def test_a_key_that_the_spec_never_mentions_cannot_change_the_job(own, solved_va
     assert config[section] == solved_value
     assert [section in warning for warning in warnings(own)] == [True]
     assert warnings({section: solved_value}) == []
+
+
+@pytest.mark.parametrize("block", ["amp", "elasticity"])
+def test_a_block_that_deepspeed_refuses_is_left_out(block):
+    own = {block: {"enabled": False}}
+    (config,) = configs([{"name": "1", "lr": 1, **PHASE}], own)
+    assert block not in config
+    assert [block in warning for warning in warnings(own)] == [True]
 
 
 def warnings(own):
