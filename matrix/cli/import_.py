@@ -19,7 +19,7 @@ def import_(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="PATH", help="A CI file or a folder of scripts; - is standard input."
+            metavar="PATH", help="A script, a folder of scripts or a CI file; - is standard input."
         ),
     ],
     output: Annotated[
@@ -36,7 +36,8 @@ def import_(
 ) -> None:
     """Turn hand-written jobs into a spec.
 
-    It then renders that spec, and says how the jobs differ.
+    The command is kept word for word. The spec is then rendered and compared with
+    the jobs, and whatever differs or is not carried over is a warning.
 
     Example: jobmatrix import scripts/llama -o llama.yaml
     """

@@ -17,7 +17,7 @@ from matrix.check.infer.peers import group_by
 from matrix.check.infer.rates import LrScaling, find_scaling
 from matrix.check.infer.vocabulary import NODE_TYPE_VARIABLES
 from matrix.check.readers.description import Value
-from matrix.check.readers.secrets import Secrets
+from matrix.check.readers.secrets import Secrets, find_secrets
 from matrix.core.batch import FACTORS, RATES
 from matrix.core.layout import LAYOUT_KEYS, Training
 from matrix.run.runner.secrets import is_credential
@@ -164,6 +164,12 @@ def read_jobs(jobs: Sequence[InferredJob]) -> tuple[list[ImportedJob], dict[str,
     return _resized_by_name(jobs, imported), scalings
 
 
+def given_variables(job: InferredJob) -> Mapping[str, Value]:
+    """The variables that a job has before its script starts. A workflow's step adds its own."""
+    is_own_format = job.document.format in ("gitlab", "shell", "config")
+    return job.description.variables if is_own_format else job.command.variables
+
+
 def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
     written, batch = read_values(job), job.intended_batch
     lr = job.expected_lr.value if job.expected_lr else job.lr
@@ -179,10 +185,17 @@ def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
     intended = written._replace(
         global_batch=batch, lr=lr, micro_batch=micro_batch, seq_len=seq_len, steps=steps
     )
+    variables = kept_variables(job)
+    tags, stated = tuple(tag.text for tag in job.description.tags), frozenset(job.choices)
+    return ImportedJob(job.name, job.location, written, intended, stated, job.gpu, variables, tags)
+
+
+def kept_variables(job: InferredJob) -> dict[str, str]:
+    """The job's variables that the spec does not work out, as text that GitLab expands."""
     chosen = [value for asked in job.choices.values() for value in asked.values() if value]
     solved = {value.name for value in (*job.settings.values(), *chosen)}
     kept = {s.variable for s in spec_trainer(job).settings if not s.optional}
-    given = job.description.variables  # a launch's own exports come with its command
+    given = given_variables(job)  # a launch's own exports come with its command
     if not job.command.is_ci:
         given = {n: v for n, v in given.items() if v.known and "$" not in v.text}
     solved |= kept
@@ -197,8 +210,7 @@ def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
         setting = spec_trainer(job).setting(quantity)
         if setting and value.name in given and setting.variable not in ("", value.name):
             variables[value.name] = f"${setting.variable}"
-    tags, stated = tuple(tag.text for tag in job.description.tags), frozenset(job.choices)
-    return ImportedJob(job.name, job.location, written, intended, stated, job.gpu, variables, tags)
+    return variables
 
 
 def with_variables(job: ImportedJob, more: Mapping[str, str], secrets: Secrets) -> ImportedJob:
@@ -272,21 +284,31 @@ def file_leftovers(matrix: Matrix, jobs: Sequence[InferredJob]) -> Iterator[Prob
             if quantity in (*FACTORS, *RATES) and value in job.description.flags.values():
                 hint = "it stays in its variable, whatever the spec says; pass it in the command"
                 yield left_out(f"{value.name} as a solved value", value.location, hint)
+    if document.format not in ("gitlab", "shell", "config"):
+        what = "all but this job's command and variables, such as its image, volumes and actions"
+        yield left_out(what, jobs[0].location, "add them to the spec")
     keywords = dict.fromkeys(document.keywords, whole)
     for job in reversed(jobs):
         keywords |= dict.fromkeys(job.description.keywords, job.location)
     for keyword, place in sorted(keywords.items()):
-        # `render` writes a generated job's keywords again, and an image becomes the container.
-        if not (keyword == "image" and jobs[0].command.is_direct and place is not whole):
+        is_in_launch = keyword in ("image", "before_script") and jobs[0].command.is_direct
+        if place is whole or not is_in_launch:
+            # `render` writes a generated job's keywords again.
             severity: Severity = "note" if jobs[0].is_generated else "warning"
             yield left_out(f"the keyword {keyword}", place, "see the spec's `gitlab`", severity)
 
 
 def _credentials_left_out(job: InferredJob) -> Iterator[Problem]:
-    for name, value in job.description.variables.items():
-        if is_credential(name):
+    for name, value in given_variables(job).items():
+        if is_credential(name) and "$" not in value.text:
             hint = "it is a credential; set it among the project's masked variables"
             yield left_out(f"the value of {name}", value.location, hint)
+        elif found := find_secrets(value.text):
+            hint = f"set {found[0].name} among the project's masked variables"
+            yield left_out(f"the credential in {name}", value.location, hint)
+        elif is_credential(name) and value.text.strip("${}") != name:
+            hint = "a spec holds no credential; set it where the jobs are submitted"
+            yield left_out(f"the variable {name}", value.location, hint)
 
 
 def commonest(values: Iterable[T]) -> T:

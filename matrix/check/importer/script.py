@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from matrix.check.importer.jobs import left_out, spec_trainer
+from matrix.check.importer.jobs import given_variables, kept_variables, left_out, spec_trainer
 from matrix.check.importer.words import after, flag_of, plain_text, reference, shell_text
 from matrix.check.infer.job import InferredJob
 from matrix.check.readers.description import Allocation, Command, Value
@@ -59,7 +59,7 @@ def trace_job(job: InferredJob, programs: Collection[str], folder: Path | None) 
     files = Files(project, tuple(above if is_script and above else [str(project.root)]))
     solved = {*_solved_flags(job), *(setting.variable for setting in spec_trainer(job).settings)}
     tracer = Tracer(
-        {} if is_script else job.description.variables,
+        {} if is_script else given_variables(job),
         files,
         solved,
         trains=lambda command: Path(command.program).name in programs,
@@ -135,6 +135,7 @@ class ScriptImporter:
             setting.variable for setting in spec_trainer(job).settings if not setting.optional
         )
         self._set_by_spec = {*always, *_names_in(" ".join(code.text for code in solved.values()))}
+        self._kept_variables = kept_variables(job) if job.command.is_ci else {}
         self._problems: list[Problem] = []
 
     def script(self, also_needed: str) -> Script:
@@ -198,7 +199,7 @@ class ScriptImporter:
         return tuple(parts)
 
     def _with_solved_values(self, words: Sequence[Word]) -> list[Word]:
-        command = [tuple(map(self._solved_part, word)) for word in words]
+        command = [tuple(self._given_part(self._solved_part(p)) for p in word) for word in words]
         last = {flag_of(word): index for index, word in enumerate(words)}  # the one that counts
         for flag, quantity in _solved_flags(self._job).items():
             if flag not in last or quantity not in self._solved:
@@ -215,6 +216,14 @@ class ScriptImporter:
         for value, code in self._places if part.kind == "text" else ():
             if part.text == value.text and _is_at(part.place, value.place):
                 return code
+        return part
+
+    def _given_part(self, part: Part) -> Part:
+        """A pipeline's variable stays a variable in the command, since the spec keeps it too."""
+        for name in self._kept_variables if part.kind == "text" else ():
+            value = given_variables(self._job)[name]
+            if part.text == value.text and _is_at(part.place, value.place):
+                return reference(name)
         return part
 
     # The variables

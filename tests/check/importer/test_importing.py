@@ -10,7 +10,7 @@ from matrix.check.infer.settings import Options
 from matrix.plan.spec.load import load_spec
 from matrix.text.problem import JobmatrixError
 from matrix.text.source import Source
-from tests.matrices import bert, check, job
+from tests.matrices import MEGATRON, bert, check, job
 from tests.specs import HOSTILE, load
 
 CLEAN = Path(__file__).parent.parent / "validator/clean"
@@ -80,6 +80,21 @@ def test_a_pipeline_that_starts_the_trainer_itself_keeps_its_command():
     command = 'train.py --global-batch-size "$GBS" --micro-batch-size "$MBS" --lr "$LR"'
     assert (result.same, yaml.safe_load(result.text)["launch"]["command"]) == (5, command)
     assert "sbatch's --account" in " ".join(problem.message for problem in warnings(result))
+
+
+def test_a_pipelines_variables_image_and_first_lines_go_with_its_command():
+    result = imported(f"""\
+train:
+  image: torch:1
+  variables: {{DATA: /data}}
+  before_script: [pip install wandb]
+  script: torchrun --nproc_per_node 8 {MEGATRON} --data $DATA/web
+""")
+    spec = yaml.safe_load(result.text)
+    assert (result.same, warnings(result), spec["variables"]) == (1, [], {"DATA": "/data"})
+    assert spec["launch"]["command"].endswith('--data "$DATA/web"')
+    assert spec["launch"]["setup"] == ["pip install wandb"]
+    assert spec["launch"]["container"] == {"image": "torch:1"}
 
 
 def test_weak_scaling_is_said_as_such():
