@@ -92,7 +92,7 @@ def draw_curves(lr_axes: Any, batch_axes: Any, curves: Curves, solution: Solutio
     lr_axes.set(title="Learning rate", xlabel=unit)
     lr_axes.yaxis.set_major_formatter(lambda value, _: f"{value:.1e}" if value else "0")
     batch_axes.set(title="Global batch", xlabel=unit, ylabel=f"{unit} a step")
-    batch_axes.yaxis.set_major_formatter(lambda value, _: compact(value))
+    batch_axes.yaxis.set_major_formatter(lambda value, _: compact(value, 3))
     for axes in (lr_axes, batch_axes):
         axes.set_ylim(0, axes.dataLim.y1 * 1.15)
         axes.xaxis.set_major_formatter(lambda value, _: compact(value, 3))
@@ -107,5 +107,11 @@ def _mark_phases(axes: Any, curves: Curves) -> None:
             axes.axvline(start, color="grey", linewidth=0.5)
             place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
             axes.annotate(
-                printable(phase), (start, 1), (2, -2), rotation=90, va="top", fontsize=8, **place
+                printable(f"phase {phase}" if phase.isdigit() else phase),
+                (start, 1),
+                (2, -2),
+                rotation=90,
+                va="top",
+                fontsize=8,
+                **place,
             )

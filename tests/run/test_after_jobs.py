@@ -78,6 +78,17 @@ def test_a_failed_evaluation_shows_holds_up_nothing_and_is_all_that_a_resume_rep
     assert jobmatrix("report", submission / "logs", "--spec", spec, "--record").status == 0
 
 
+def test_a_run_that_moves_takes_its_own_sized_phase_and_its_after_jobs_along(jobmatrix, spec):
+    Path("evaluate.sh").write_text('cp "$CHECKPOINT_DIR/$JOBMATRIX_STEP.saved" "evaluated-$PHASE"')
+    assert jobmatrix("submit", spec, "--on=local", "--phase=main", "--wait").status == 0
+    [submission] = Path("runs/demo").absolute().iterdir()
+    result = jobmatrix("submit", spec, "--resume", submission, "--nodes=4", "--wait")
+    assert result.status == 0, result.out + result.err
+    assert [path.name for path in submission.glob("box_*")] == ["box_2"]
+    assert Path("evaluated-main").read_text() == "2 constant web"
+    assert Path("evaluated-anneal").read_text() == "1 linear books"
+
+
 @pytest.mark.parametrize(
     ("gpus", "asked"),
     [
@@ -97,3 +108,10 @@ def test_slurm_is_asked_for_the_after_jobs_own_size(jobmatrix, write, gpus, aske
     job = ci_jobs(yaml.safe_load(pipeline))[after.name]
     assert job["variables"]["JOBMATRIX_OPTIONS"] == asked
     assert [need["job"] for need in job["needs"]] == [after.needs]
+
+
+def test_an_after_job_gets_the_trainers_variables_that_its_command_names():
+    after = [{"name": "eval", "command": 'e.py --length "$SEQ_LEN"'}]
+    phase = {"seq_len": 64, "after": after}
+    _, job = runner_jobs(solved(phase, launch={"command": "t.py"}, variables={"MIN_LR": "1"}))
+    assert [job.variables.get(name) for name in ("SEQ_LEN", "MIN_LR", "LR")] == ["64", "1", None]

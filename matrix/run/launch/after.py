@@ -7,6 +7,7 @@ from matrix.plan.solver.after import STEP_VARIABLE, AfterJob
 from matrix.plan.solver.solution import Solution
 from matrix.run.launch.plans import JobLaunch
 from matrix.run.runner.plan import LaunchPlan
+from matrix.text.expanded import Expanded
 from matrix.text.numbers import as_slurm
 
 # They describe the training job, and would be untrue of the one after it.
@@ -27,7 +28,7 @@ def _launch(solution: Solution, job: AfterJob, followed: JobLaunch) -> JobLaunch
     # A limit that came from the estimate of training says nothing about this job.
     limit_min = request.time_limit_min or request.group.max_time_min
     settings = {key: trained.settings[key] for key in ("nodes", "phase") if key in trained.settings}
-    variables = _variables(job, settings, limit_min)
+    variables = _variables(job, _wanted(solution, job), settings, limit_min)
     plan = LaunchPlan(
         root=trained.root,
         phase=trained.phase,
@@ -46,11 +47,25 @@ def _launch(solution: Solution, job: AfterJob, followed: JobLaunch) -> JobLaunch
     return JobLaunch(job.name, followed.name, plan, variables, job.nodes, job.gpus_per_node, solved)
 
 
-def _variables(job: AfterJob, settings: dict[str, str], limit_min: int | None) -> dict[str, str]:
-    """The followed job's, without its trainer's settings, and with this job's own size."""
+def _wanted(solution: Solution, job: AfterJob) -> set[str]:
+    """The variables that the spec gives, and those that this job's own shell refers to."""
+    request = solution.requests[job.follows.name]
+    shell = Expanded(" ".join((*job.entry.words, *request.launch.setup)))
+    given = (*solution.spec.variables, *request.group.variables, *request.phase.variables)
+    return {*given, *shell.names}
+
+
+def _variables(
+    job: AfterJob, wanted: set[str], settings: dict[str, str], limit_min: int | None
+) -> dict[str, str]:
+    """The followed job's variables, with this job's own size.
+
+    The trainer's settings are left out unless they are `wanted`, so that neither a reader nor
+    `validate` takes this for a training job.
+    """
     follows, trainer = job.follows, job.follows.trainer
     told = {setting.variable for setting in (*trainer.settings, *trainer.schedule_settings)}
-    dropped = {*told, *_TRAINING_ONLY} - {*settings.values()}
+    dropped = {*told, *_TRAINING_ONLY} - {*wanted, *settings.values()}
     variables = {name: text for name, text in follows.variables.items() if name not in dropped}
     variables |= {
         settings["nodes"]: str(job.nodes),

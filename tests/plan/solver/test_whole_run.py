@@ -1,11 +1,13 @@
 """Phases that continue one another get layouts that can load each other's checkpoints."""
 
 import re
+from itertools import product
 
 import pytest
 
 from matrix.plan.solver.solve import attempt, solve_moved
 from matrix.plan.spec.selection import select
+from matrix.text.numbers import divisors
 from matrix.text.problem import NoSolution
 from tests.specs import load, messages, solved
 
@@ -41,6 +43,19 @@ def test_auto_keeps_the_dp_that_the_trainer_cannot_change():
     assert (messages(solution), main.dp) == ([], long.dp)
     assert (main.global_batch, long.global_batch) == (128, 16)
     assert {job.memory.verdict for job in solution} == {"fits"}
+
+
+@pytest.mark.parametrize("long_steps", [10, 100_000])
+def test_no_layouts_that_share_a_dp_take_fewer_gpu_hours(long_steps):
+    text = LONG_CONTEXT.replace("steps: 100}", f"steps: {long_steps}}}")
+    chosen, totals = attempt(load(text)).gpu_hours, []
+    for gpus in (1, 2, 4, 8):
+        given = [f"training: {{tp: {tp}, cp: {gpus // tp}}}" for tp in divisors(gpus)]
+        for main, long in product(given, given):
+            fixed = text.replace("main,", f"main, {main},").replace("long,", f"long, {long},")
+            if not messages(solution := attempt(load(fixed))):
+                totals.append(solution.gpu_hours)
+    assert chosen == pytest.approx(min(totals), rel=0.02)  # within which auto takes the simplest
 
 
 def test_selecting_a_phase_changes_no_layout():
