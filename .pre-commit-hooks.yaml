@@ -1,6 +1,6 @@
 - id: jobmatrix-validate
   name: jobmatrix validate
-  description: Check the batches, rates and allocations of training scripts, configs, manifests and CI jobs.
+  description: Check the batches, learning rates and allocations of training scripts, configs, manifests and CI jobs.
   entry: jobmatrix validate --changed
   language: python
   files: \.(ya?ml([.-](j2|jinja2?|tpl|tmpl|template))?|json|toml|sh|bash|sbatch|slurm|sub)$
