@@ -1,6 +1,7 @@
 """Find and read what `validate` is given: files, or the files of a directory that hold jobs."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from matrix.check.validator.settings import SettingsFinder
 from matrix.text.problem import InputError, Location, Problem
 from matrix.text.source import Source, read_source, repository_root, unreadable
 
+_LIST = re.compile(r"(?:\s|#.*\n|---\s)*(?:\[|-\s)")  # data, and no pipeline or config
 NOT_TRAINING = "a test, inference or another tool"
 File = str | os.PathLike[str] | Source
 
@@ -66,7 +68,11 @@ class Inputs:
                     edited.get(path, source), edited, self._roots.get(source.name)
                 )
             except InputError as error:
-                self._fail(source.name, error)
+                is_found = source.name not in self.named and not is_pipeline_name(source.name)
+                if not (is_found and _LIST.match(source.text)):
+                    self._fail(source.name, error)
+                elif source.name not in self.context:
+                    self.passed_over[""] += 1
                 continue
             documents.append(document)
         matrices = [infer_matrix(group, options) for group in group_by(documents, _folder).values()]

@@ -12,6 +12,7 @@ MISSING = f"torchrun --nproc_per_node 8 {TRAIN} --deepspeed absent.json\n"
 def test_found_files_get_one_line(jobmatrix, write, arguments):
     write("a.sh", f"python {TRAIN}\n")
     write("b.yaml", "a: {{ value }\n")
+    write("c.json", "[1, 2]\n")
     result = jobmatrix("validate", "--strict", *arguments)
     assert (result.status, result.out) == (0, "")
     assert "not checked: the batch of 1 job and 1 unreadable file" in result.err
