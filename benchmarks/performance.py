@@ -165,7 +165,7 @@ def validation() -> Iterator[Row]:
         listing = [GITLAB_CI_LOCAL, "--list", "--file", file]
         ours, checked, listed = race([JOBMATRIX, "validate", file], schema, listing, rounds=7)
         work = f"`validate`, 1,000 {jobs} jobs"
-        yield against(work, ours, "check-jsonschema", checked, "3x")
+        yield against(work, ours, "check-jsonschema", checked, "4x" if jobs == "terse" else "3x")
         yield against(work, ours, "gitlab-ci-local `--list`", listed, "10x")
 
 
@@ -180,6 +180,14 @@ def scripts() -> Iterator[Row]:
     work = "`validate`, 1,000 scripts"
     yield against(work, large, "shellcheck", linted, "5x")
     yield growth(work, large, "100 scripts", small)
+
+
+def generated_scripts() -> Iterator[Row]:
+    for jobs in (200, 2000):
+        write_inputs(jobs)
+        run([JOBMATRIX, "render", f"{jobs}.yaml", "--format", "slurm", "-o", f"sbatch-{jobs}"])
+    small, large = race(*([JOBMATRIX, "validate", f"sbatch-{n}"] for n in (200, 2000)), rounds=3)
+    yield growth("`validate`, 2,000 generated scripts", large, "200 scripts", small)
 
 
 def growth(work: str, large: Cost, tenth: str, small: Cost) -> Row:
@@ -239,7 +247,7 @@ def scaling() -> Iterator[Row]:
 
 def main() -> None:
     compileall.compile_dir(ROOT / "matrix", quiet=1)  # as pip does on installing
-    every = (start_up, validation, scripts, rendering, estimating, scaling)
+    every = (start_up, validation, scripts, generated_scripts, rendering, estimating, scaling)
     parts = {part.__name__: part for part in every}
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)

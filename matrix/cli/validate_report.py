@@ -43,7 +43,7 @@ def code_quality(report: Report) -> list[dict[str, object]]:
         seen[identity] += 1
         issues.append(
             {
-                "description": f"{problem.job}: " * bool(problem.job) + problem.full_message,
+                "description": ": ".join(filter(None, (problem.job, problem.full_message))),
                 "check_name": problem.rule,
                 "fingerprint": sha256(f"{identity}{seen[identity]}".encode()).hexdigest(),
                 "severity": _CODE_QUALITY_SEVERITY[problem.severity],

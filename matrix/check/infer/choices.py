@@ -21,7 +21,7 @@ _CHOICE_IN_NAME = re.compile(
 
 
 def read_choices(command: Invocation, trainer: Trainer) -> dict[str, dict[str, Value | None]]:
-    """Precision, sharding and the like. A choice that only the name gives has no place."""
+    """Read the job's precision, sharding and the like. A choice in its name has no place."""
     choices: dict[str, dict[str, Value | None]] = {}
     for setting in trainer.settings:
         if setting.holds in CHOICES and (found := _chosen_by(command, setting)):

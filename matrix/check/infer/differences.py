@@ -35,12 +35,15 @@ class Peers:
         self._rests = {frozenset(rest.items()): rest for rest in map(_rest_of, jobs)}
 
     def difference(self, job: InferredJob) -> str:
-        """From the most similar peer. Empty if there is one that differs in nothing else."""
+        """List what sets the job apart from its most similar peer. Empty if nothing does."""
         names = self._differing(job)
         return some([name for name in names if name != _SCRIPT] or names)
 
     def may_be_another_run(self, job: InferredJob) -> bool:
-        """The jobs of a CI file were written as one matrix. Scripts in a folder may not be."""
+        """Whether the job differs from its peers enough to be another experiment.
+
+        The jobs of a CI file were written as one matrix, so there it takes another config file.
+        """
         names = self._differing(job)
         if job.command.is_ci:
             return any(name in CONFIG_FILES and self._all_have(name) for name in names)
@@ -58,7 +61,7 @@ class Peers:
 
 
 def _is_incidental(job: InferredJob, name: str) -> bool:
-    """It says where the output goes, or is worked out from other values."""
+    """Whether a value only says where the output goes, or is worked out from other values."""
     value = job.command.get(name)
     return bool(_OUTPUT.search(name) or (value and "$((" in value.place.written))
 

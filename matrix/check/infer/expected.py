@@ -1,4 +1,4 @@
-"""The batch, rate and schedule that each job ought to have: by the spec, or else by its peers."""
+"""The batch, learning rate and schedule that each job ought to have, by the spec or its peers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,7 +45,7 @@ def expect_from_spec(jobs: Sequence[InferredJob], spec_jobs: Sequence[Job]) -> N
 
 
 def _pair(jobs: Sequence[InferredJob], wanted: Sequence[Job]) -> dict[InferredJob, Job]:
-    """By name; then by size, phase, batch and rate; then with less and less in common."""
+    """Pair each job with one of the spec's: by name, or else by the most values in common."""
     free = {job.name: job for job in wanted}
     names = {job: Path(job.name).name.removesuffix(".sbatch") for job in jobs if job.is_generated}
     pairs = {job: free.pop(name) for job in jobs if (name := names.get(job, job.name)) in free}
@@ -53,7 +53,7 @@ def _pair(jobs: Sequence[InferredJob], wanted: Sequence[Job]) -> dict[InferredJo
     only_type = min(node_types) if len(node_types) == 1 else ""
 
     def cell(job: InferredJob) -> tuple[object, ...]:
-        """Where the job says that it belongs: a slip in NNODES leaves it the same job."""
+        """The job's node type, nodes and phase. Its name wins, since NNODES may be the mistake."""
         said = {b.quantity: int(b.value) for b in job.labels if b.origin == "name" and not b.agrees}
         phase = job.phase if job.phase in phases else str(job.phase_number or job.phase)
         phase = str(said.get("phase") or phase or wanted[0].phase)
@@ -90,7 +90,7 @@ def expect_from_peers(workload: Sequence[InferredJob]) -> None:
 
 
 def _weigh_differences(phase: Sequence[InferredJob]) -> None:
-    """An outlier is surely wrong only if it is otherwise the same as a job that is right."""
+    """Mark as doubtful each outlier that also differs from its peers in other ways."""
     outliers = {
         job: None for job in phase if job.expected_lr or job.global_batch != job.intended_batch
     }
@@ -124,13 +124,13 @@ def has_own_batch(job: InferredJob) -> bool:
 
 
 def _is_tuned(job: InferredJob) -> bool:
-    """MLPerf tunes the batch and the rate for each size, and spells the batch out in the name."""
+    """Whether the job is one of MLPerf's, whose batch and learning rate are tuned for each size."""
     is_mlperf = job.parsed_name.is_padded or "DGXNNODES" in job.command.variables
     return is_mlperf and any(label.prefix == "x2" for label in job.labels)
 
 
 def _share(agreeing: int, jobs: Sequence[InferredJob], node_type: str = "") -> str:
-    """`7 of the 9 phase 1 jobs`."""
+    """Describe a majority, as in `7 of the 9 phase 1 jobs`."""
     phase = jobs[0].phase and f"phase {jobs[0].phase_number or jobs[0].phase}"
     return " ".join(filter(None, (f"{agreeing:,} of the {len(jobs):,}", node_type, phase, "jobs")))
 
@@ -188,7 +188,9 @@ def _batch_pattern(jobs: list[InferredJob], quantity: str, by_node_type: bool) -
     expected: dict[InferredJob, Expected[int]] = {}
     outliers: set[InferredJob] = set()
     cost = 0
-    for node_type, group in group_by(jobs, lambda job: job.node_type * by_node_type).items():
+    for node_type, group in group_by(
+        jobs, lambda job: job.node_type if by_node_type else ""
+    ).items():
         sizes = [job.split.quantity(quantity) for job in group if job.split]
         if not (found := majority(sizes)):
             cost += len(set(sizes))
@@ -207,13 +209,13 @@ def _batch_pattern(jobs: list[InferredJob], quantity: str, by_node_type: bool) -
 
 
 def _swept_rate(job: InferredJob) -> object:
-    """Jobs whose name or `parallel:matrix` list gives a rate answer only to those with the same."""
+    """A key that groups the jobs whose name or `parallel:matrix` gives the same learning rate."""
     named = [number.values for number in job.parsed_name.numbers if number.prefix == "lr"]
     return *named, job.settings[job.lr_quantity].swept and job.written_lr
 
 
 def _expect_rates(jobs: Sequence[InferredJob]) -> None:
-    """Only a job that misses its rate is given one."""
+    """Set the expected learning rate of each job that breaks the majority's pattern."""
     batches = {job: job.intended_batch or 0 for job in jobs}
     sized = {job: batch for job, batch in batches.items() if batch}
     voters = sized if 2 * len(sized) > len(jobs) else dict.fromkeys(jobs, 0)
@@ -236,7 +238,7 @@ def _expect_rates(jobs: Sequence[InferredJob]) -> None:
 
 
 def _expect_swept_rates(jobs: Sequence[InferredJob]) -> None:
-    """Most sizes sweep the same rates, and one has another in the place of one of them."""
+    """Find a size whose sweep has one learning rate in place of one that most sizes try."""
     swept = [job for job in jobs if job.settings[job.lr_quantity].swept]
     sizes = group_by(swept, lambda job: (placement(job), job.global_batch)).values()
     if not (found := majority(frozenset(job.lr for job in size) for size in sizes)):
@@ -252,7 +254,7 @@ def _expect_swept_rates(jobs: Sequence[InferredJob]) -> None:
 
 
 def _expect_rates_by_batch(jobs: Sequence[InferredJob], batches: dict[InferredJob, int]) -> None:
-    """No rule covers the phase, but the jobs of one batch may still agree."""
+    """Compare learning rates among the jobs of each batch, where no pattern covers them all."""
     for part in group_by(jobs, batches.__getitem__).values():
         if 2 < len(part) < len(jobs):
             _expect_rates(part)
@@ -269,7 +271,7 @@ def _expect_schedule(jobs: Sequence[InferredJob], key: str) -> None:
 
 
 def _learn_micro_batches(jobs: Sequence[InferredJob]) -> None:
-    """What the sound jobs on one node type show about its memory, for a fix to keep to."""
+    """Note the micro batches that the right jobs on one node type use, for a fix to keep to."""
     sound = [job.split for job in jobs if job.split and job.global_batch == job.intended_batch]
     if not sound:
         return

@@ -161,7 +161,7 @@ def mistaken_for_nanogpt(jobs: Sequence[InferredJob]) -> dict[InferredJob, Train
 
 
 def _runs_nanogpt(job: InferredJob) -> bool:
-    """It names the trainer, or calls its program with a flag written its way."""
+    """Whether the job names nanoGPT, or calls `train.py` with flags in nanoGPT's style."""
     batch = job.settings.get("micro_batch")
     joined = batch is not None and batch.name == "--batch_size" and batch.joined
     named = job.trainer.name in opening_text(job.command)
@@ -169,7 +169,7 @@ def _runs_nanogpt(job: InferredJob) -> bool:
 
 
 def _hints_at_nanogpt(job: InferredJob) -> bool:
-    """It has the trainer's name for the length, or writes out its default steps."""
+    """Whether the job has nanoGPT's name for the length, or writes out its default steps."""
     steps, setting = job.settings.get(ALL_STEPS), job.trainer.setting(ALL_STEPS)
     return "seq_len" in job.settings or bool(
         steps and setting and steps.text == str(setting.default)

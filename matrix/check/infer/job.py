@@ -63,13 +63,13 @@ class Expected(Generic[T]):
 
     @property
     def caveat(self) -> str:
-        """Ends a hint."""
+        """The end of a hint, which lists the job's other differences."""
         return f"; it also differs in {self.difference}" if self.difference else ""
 
 
 @dataclass(eq=False, kw_only=True)
 class InferredJob:
-    """What the file does not settle is None, or missing from its mapping."""
+    """A training job as a file gives it. What the file leaves open is None, or left out."""
 
     command: Invocation
     trainer: Trainer
@@ -111,7 +111,7 @@ class InferredJob:
 
     @property
     def has_batch(self) -> bool:
-        """False for a job of which only the size or the layout is written."""
+        """Whether the job gives any part of its batch, and not only its size or its layout."""
         return not self.settings.keys().isdisjoint(FACTORS)
 
     @property
@@ -181,7 +181,7 @@ class InferredJob:
 
     @property
     def stated_dp(self) -> int | None:
-        """Some trainers are told dp, or its two factors, and check it against the GPUs."""
+        """The data-parallel size, for a trainer that is told it or its two factors."""
         shards = self.counts.get("dp_shard")
         return self.counts.get("dp") or (shards and shards * self.counts.get("dp_replicate", 1))
 
@@ -238,7 +238,7 @@ class InferredJob:
 
     @property
     def is_seen_whole(self) -> bool:
-        """False if its script or config may give settings where they cannot be seen."""
+        """Whether all of the job's settings are in files that were read."""
         command = self.command
         is_partial = command.main is not None and command.main.partial
         return command.is_ci or not (self.has_unread_config or is_partial)
@@ -249,7 +249,7 @@ class InferredJob:
 
     @cached_property
     def global_batch(self) -> int | None:
-        """None unless the whole batch adds up."""
+        """The global batch, or None unless all of its factors are known and agree."""
         return self.split.quantity("global_batch") if self.split else None
 
     @property
@@ -262,7 +262,7 @@ class InferredJob:
 
     @cached_property
     def lr(self) -> Rate | None:
-        """The rate that the optimizer really uses."""
+        """The learning rate that the optimizer really uses."""
         if self.written_lr is None or (self.lr_quantity != "lr" and self.dp is None):
             return None
         return effective_rate(self.lr_quantity, self.written_lr, self.dp or 1)
@@ -297,7 +297,7 @@ class InferredJob:
         return replace(self, counts={**self.counts, quantity: count})
 
     def locate(self, *quantities: str) -> Location:
-        """The first of these settings that is written, or else the job."""
+        """The place of the first of these settings that is written, or else of the job."""
         for quantity in quantities:
             chosen = next(iter(self.choices.get(quantity, {}).values()), None)
             if value := self.settings.get(quantity) or chosen:

@@ -115,7 +115,7 @@ def infer_matrix(documents: Sequence[Document], options: Options) -> Matrix:
 
 
 def _without_copies(jobs: Sequence[InferredJob]) -> list[InferredJob]:
-    """`parallel: N` repeats one job, which still has one vote."""
+    """Keep one of the copies that `parallel: N` makes, so that the job has one vote."""
 
     def original(job: InferredJob) -> object:
         is_copy = job.name != job.description.definition and _COPY.search(job.name)
@@ -125,26 +125,26 @@ def _without_copies(jobs: Sequence[InferredJob]) -> list[InferredJob]:
 
 
 def assumptions(matrices: Sequence[Matrix]) -> Iterator[str]:
-    """Each guess once, however many of the files needed it."""
+    """Describe each guess once, however many of the files needed it."""
     for (what, flag), number in sum((each.assumed for each in matrices), Counter()).items():
         yield f"assumed {what} for {count(number, 'job')}; {flag} settles it"
     if alone := [name for each in matrices for name in each.alone]:
-        also = f" (also for {count(len(alone) - 1, 'other job')})" * (len(alone) > 1)
+        also = f" (also for {count(len(alone) - 1, 'other job')})" if len(alone) > 1 else ""
         yield f"assumed that no other job trains the same as {alone[0]}{also}; --spec settles it"
 
 
 def _is_alone(workload: Sequence[InferredJob]) -> bool:
-    """A point of a sweep is meant to be unlike the others."""
+    """Whether a job has no peers, and is not a point of a sweep, which is meant to have none."""
     return len(workload) == 1 and not workload[0].command.point
 
 
 def stands_for_a_spec_job(job: InferredJob) -> bool:
-    """A config may serve many jobs, and a script that only launches has no batch to compare."""
+    """Whether a spec should have this job. A config may serve many jobs, so it need not."""
     return job.document.format != "config" and (job.has_batch or job.command.is_ci)
 
 
 def find_missing(matrices: Sequence[Matrix]) -> None:
-    """A spec's jobs may be spread over several files. The first answers for those in none."""
+    """Find the spec's jobs that are in none of the files, and give them to the first matrix."""
     present = {job.spec_job.name for each in matrices for job in each.jobs if job.spec_job}
     for first in [each for each in matrices if any(map(stands_for_a_spec_job, each.jobs))][:1]:
         first.missing = [job for job in first.options.spec_jobs if job.name not in present]
@@ -186,5 +186,5 @@ def _read_jobs(
 
 
 def _meanings(trainer: Trainer) -> set[tuple[str, str]]:
-    """Trainers that agree in these give the same arithmetic."""
+    """What each variable of the batch and the learning rate holds for this trainer."""
     return {(s.variable, s.holds) for s in trainer.settings if s.holds in (*FACTORS, *RATES)}

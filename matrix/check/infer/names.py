@@ -96,7 +96,7 @@ class NodeLabel(NamedTuple):
     place: Span
 
     def allows(self, name: str) -> bool:
-        """`DGX1` and `DGX1-32GB` are one family, which people name loosely."""
+        """Whether this label fits a node type. People write `DGX1` for `DGX1-32GB` too."""
         return name in self.node_types or any(
             fold(name).startswith(fold(own)) or fold(own).startswith(fold(name))
             for own in self.node_types
@@ -279,7 +279,7 @@ def _parse_file_name(text: str, command: Invocation) -> ParsedName:
 
 
 def short_name(command: Invocation) -> str:
-    """A CI job's name. A file goes by its own, or by its folder's if its own says nothing."""
+    """The name to read sizes from: a CI job's, a file's, or its folder's if the file's is plain."""
     if command.job.definition != command.document.source.name:
         return command.job.definition
     path = Path(command.document.source.name)

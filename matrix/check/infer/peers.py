@@ -117,7 +117,7 @@ def _label_by_habit(origin: str, users: list[_Use]) -> None:
 
 
 def _one_line_disagrees(users: list[_Use], quantity: str) -> bool:
-    """A slip in a template contradicts every name at once, and is still one slip."""
+    """Whether all the names that disagree do so with one line, such as a template's."""
     lines = {job.settings.get(quantity) for job, n in users if not _agrees(job.value(quantity), n)}
     return len(lines) == 1 and None not in lines
 
@@ -135,13 +135,13 @@ def _agrees(actual: int | Decimal | None, number: NameNumber) -> bool | None:
 
 
 def find_workloads(jobs: Sequence[InferredJob]) -> list[list[InferredJob]]:
-    """The jobs that train the same thing: by the name less its sizes, the program and the model."""
+    """Group the jobs that train the same thing, by their names, programs and models."""
     programs = Counter(
         filter(None, (job.command.program.rpartition("/")[2] for job in jobs))
     ).most_common(1)
 
     def subject(job: InferredJob) -> tuple[Hashable, ...]:
-        """A job whose script cannot be seen is taken to run the usual program."""
+        """What a job trains. If its script cannot be seen, it is taken to run the usual program."""
         program = job.command.program.rpartition("/")[2] or (programs and programs[0][0]) or ""
         return _stem(job.parsed_name.words), program, *_model_settings(job)
 
@@ -200,7 +200,7 @@ def _model_settings(job: InferredJob) -> list[str]:
 
 
 def find_phases(workload: Sequence[InferredJob]) -> list[list[InferredJob]]:
-    """By phase, and by sequence length: a job with its own length and batch is another recipe."""
+    """Group the jobs by phase. A job with its own length and batch is a phase of its own."""
     phases = []
     for jobs in group_by(workload, lambda job: job.phase).values():
         by_length = group_by(jobs, lambda job: job.counts.get("seq_len"))

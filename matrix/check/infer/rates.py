@@ -35,7 +35,7 @@ class LrScaling(NamedTuple):
 
 
 def show_rate(rate: Rate) -> str:
-    """In one notation, so that two rates in a message are easy to compare."""
+    """Write a learning rate in one notation, so that two in a message are easy to compare."""
     return f"{float(rate.value):.6g}"
 
 
@@ -48,7 +48,7 @@ def has_rate(job: InferredJob, rate: Rate, may_be_rounded: bool = False) -> bool
 
 
 def is_scaled_from(job: InferredJob, batch: int | None, rate: Rate | None) -> bool:
-    """Whether the job has another batch, and a rate that was scaled to go with it."""
+    """Whether the job has another batch, and a learning rate that was scaled to go with it."""
     own = job.global_batch
     if not (batch and rate and job.lr and own) or job.lr == rate or own == batch:
         return False
@@ -68,7 +68,7 @@ def find_scaling(batches: dict[InferredJob, int]) -> LrScaling | None:
 
 
 def _possible_rates(job: InferredJob, may_be_rounded: bool) -> tuple[float, float]:
-    """The effective rates that the job's own may stand for. Only a computed one is rounded."""
+    """The range of learning rates that the job's own may stand for, if it was rounded."""
     assert job.written_lr
     assert job.lr
     slack, written = _FLOAT_ERROR, job.written_lr.value
@@ -79,7 +79,7 @@ def _possible_rates(job: InferredJob, may_be_rounded: bool) -> tuple[float, floa
 
 
 def _fit(rule: str, batches: dict[InferredJob, int]) -> LrScaling | None:
-    """Each job allows a range of base rates. Find the point that most of the ranges cover."""
+    """Find the base learning rate with which the most jobs follow this rule, if a majority do."""
     plainest = min(batches, key=lambda job: len(job.lr.text) if job.lr else 0)
     base_batch, power = batches[plainest], _EXPONENTS[rule]
     ranges = {}

@@ -1,4 +1,4 @@
-"""Read one job: its size, batch, rate and layout, and the GPU that it trains on."""
+"""Read one job: its size, batch, learning rate and layout, and the GPU that it trains on."""
 
 from __future__ import annotations
 
@@ -156,9 +156,10 @@ class JobReader:
         if stated := options.gpus_per_node or (options.node and options.node.gpus):
             return {"gpus_per_node": stated}
         in_name = next((n.values[0] for n in job.parsed_name.numbers if n.prefix == "x1"), 0)
-        if node and job.command.is_ci | job.command.is_generated:
+        if node and (job.command.is_ci or job.command.is_generated):
             what = f"{node.name} nodes of {node.gpus} GPUs"
-            self.assumed[what, "--node-type"] += not options.spec
+            if not options.spec:
+                self.assumed[what, "--node-type"] += 1
             return {"gpus_per_node": node.gpus}
         if 0 < in_name <= 16 and (job.command.is_ci or "DGXNNODES" in job.command.variables):
             self.assumed[f"{in_name} GPUs per node, as in the name", "--gpus-per-node"] += 1
@@ -167,7 +168,7 @@ class JobReader:
 
 
 def _lower_micro_batch(job: InferredJob) -> None:
-    """Where the micro batch is only a ceiling, one that does not divide the batch is not used."""
+    """Forget a micro batch that is only a ceiling, if the batch does not divide by it."""
     if not any(config.micro_batch_is_a_ceiling for config in job.command.configs):
         return
     batch, micro_batch = job.counts.get("global_batch"), job.counts.get("micro_batch")
@@ -180,7 +181,7 @@ def _is_written(job: InferredJob, quantity: str) -> bool:
 
 
 def _runs_on_one_node(command: Invocation) -> bool:
-    """Where no node count is given, torchrun takes one. Others may get theirs from elsewhere."""
+    """Whether the launcher takes one node when it is given no count, as torchrun does."""
     return command.launcher is not None and command.launcher.launcher == "torchrun"
 
 
@@ -262,7 +263,7 @@ def _find_settings(
 
 
 def _last_batch(schedule: Value) -> Value:
-    """The global batch is the one after any ramp."""
+    """The last batch of a schedule, which counts as the global batch."""
     try:
         return schedule._replace(text=str(parse_schedule(schedule.text, 1)[-1][1]), editable=False)
     except ValueError:  # the rule batch-schedule says why
@@ -270,13 +271,13 @@ def _last_batch(schedule: Value) -> Value:
 
 
 def _is_known(command: Invocation, value: Value) -> bool:
-    """In a script or a config, a word where a number belongs is a blank for someone to fill in."""
+    """Whether a value is settled. In a script or a config, a word is a blank to be filled in."""
     is_a_blank = not command.is_ci and value.text and not _NUMBER_LIKE.fullmatch(value.text)
     return value.known and value.text != "auto" and not is_a_blank
 
 
 def _node_counts(command: Invocation, written: list[Value]) -> list[Value]:
-    """A variable or a config's count, then the allocation's. The rule `allocation` has the rest."""
+    """The values that give the node count, the one in force first."""
     asked = [value for value in command.node_counts if value.known][:1] or command.node_counts
     value = written[0] if written else command.first(names.NODE_VARIABLES)
     if (value := value or command.lightning("num_nodes")) is None:
@@ -289,7 +290,7 @@ def _node_counts(command: Invocation, written: list[Value]) -> list[Value]:
 
 
 def _doubt_fractions(settings: dict[str, Value]) -> None:
-    """An unknown program may take a fraction of a sample for each device, as MaxText does."""
+    """Mark fractional batches as unknown. Some programs take them, as MaxText does."""
     for quantity in settings.keys() & FACTORS.keys():
         if "." in settings[quantity].text:
             settings[quantity] = settings[quantity]._replace(known=False)
@@ -298,7 +299,7 @@ def _doubt_fractions(settings: dict[str, Value]) -> None:
 def _parse_settings(
     settings: dict[str, Value],
 ) -> tuple[dict[str, int], Rate | None, dict[str, str]]:
-    """The counts, the rate, and why each of the others is no good."""
+    """Parse the settings into counts, the learning rate, and the reason why any other is bad."""
     counts, rate, invalid = {}, None, {}
     for quantity, value in settings.items():
         if value.known and (quantity != "phase" or not value.text.strip()):
@@ -346,7 +347,7 @@ def _add_defaults(job: InferredJob) -> None:
 
 
 def _find_gpu(command: Invocation, node: NodeType | None, name: ParsedName) -> Gpu | None:
-    """From GPU_TYPE, the node type, or a word such as `v100` in a tag, an option or the name."""
+    """Find the GPU in GPU_TYPE, the node type, or a word such as `v100` in a tag or the name."""
     stated = command.get("GPU_TYPE")
     if node and (not stated or stated.text == node.gpu.name):
         return node.gpu

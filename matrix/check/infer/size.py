@@ -25,7 +25,7 @@ def count_of(value: Value | None) -> Count | None:
 
 
 def ranks_per_node(allocation: Allocation | None, nodes: int | None) -> Count | None:
-    """On the fullest node. A total beats a number for each node, which is then only a ceiling."""
+    """The ranks on the fullest node. Beside a total, a number for each node is only a ceiling."""
     if allocation is None:
         return None
     own = count_of(allocation.nodes)
@@ -70,7 +70,7 @@ def _is_several(value: Value | None) -> bool:
 
 
 def stated_gpus_per_node(command: Invocation, nodes: int | None) -> Count | None:
-    """The ranks that a launcher starts; else a variable; else the GPUs that the job is given."""
+    """The GPUs in use on each node: by the launcher, or a variable, or the allocation."""
     launched = ranks_per_node(command.launcher, nodes)
     if launched is None and tasks_are_ranks(command):
         tasks = ranks_per_node(command.step, nodes)

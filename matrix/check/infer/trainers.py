@@ -84,7 +84,7 @@ def names_its_trainer(command: Invocation) -> bool:
 
 
 def _configured_trainer(command: Invocation) -> Trainer | None:
-    """A config's format tells its trainer. Some only stand beside another trainer's flags."""
+    """The trainer that the command's config is for. DeepSpeed's config may serve any trainer."""
     for config in command.configs:
         if config.settings and (config.format not in SIDE_CONFIGS or not command.main):
             return find_trainer(config.trainer) if config.trainer else _named(config.format)
@@ -122,7 +122,7 @@ def _plausible(
 
 
 def _is_ruled_out(command: Invocation, trainer: Trainer) -> bool:
-    """Many scripts have `--batch_size`. It takes more than that to point to one trainer."""
+    """Whether only a common name, such as `--batch_size`, points to this trainer."""
     factors = [setting for setting in trainer.settings if setting.holds in FACTORS]
     flags = [setting.flag for setting in factors if setting.flag in command.flags]
     batches = [v.name for s in factors if "batch" in s.holds for v in command.values_of(s)]
@@ -139,7 +139,7 @@ def _is_ruled_out(command: Invocation, trainer: Trainer) -> bool:
 
 
 def _is_in_shape(command: Invocation, batch: str) -> bool:
-    """MLPerf's names give nodes x GPUs x one GPU's batch."""
+    """Whether the job's name gives this batch as one GPU's, as MLPerf's `2x8x56` does."""
     value = command.get(batch)
     return bool(value and value.text in re.findall(r"\dx\d+x0*(\d+)", short_name(command)))
 
@@ -217,7 +217,7 @@ def _match(command: Invocation, trainer: Trainer) -> _Match:
 
 
 def _trains(command: Invocation, matches: list[_Match]) -> bool:
-    """One batch setting is not enough: test jobs have them too, and all jobs inherit variables."""
+    """Whether a job with a batch setting trains. Tests have one too, or may inherit it."""
     job = command.job
     if command.is_generated or command.config:
         return True
@@ -237,7 +237,7 @@ def _trains(command: Invocation, matches: list[_Match]) -> bool:
 
 
 def _trains_without_a_batch(command: Invocation) -> bool:
-    """It has a layout of its own, or it is a script that launches a program on several GPUs."""
+    """Whether a job has a layout of its own, or launches a program on several GPUs."""
     axes = [command.common[axis] for axis in AXIS_NAMES if axis in command.common]
     if command.is_ci:
         own = [name for name in axes if name not in command.job.inherited]

@@ -81,7 +81,10 @@ _SHORTEST_FLAG = 14  # of an abbreviation that means nothing else
 
 @lru_cache(maxsize=8192)
 def plain_name(flag: str) -> str:
-    """`num_layers` for `--num-layers` or `+model.num_layers`; "" for another section's."""
+    """A flag without its dashes and section: `num_layers` for `+model.num_layers`.
+
+    It is empty for a section that is not about the model in training, such as `eval`.
+    """
     *sections, name = flag.lstrip("-+").replace("-", "_").split(".")
     words = (word for section in sections for word in section.split("_"))
     return "" if any(word.startswith(_OTHER_SECTIONS) for word in words) else name
@@ -99,14 +102,14 @@ def known_variables(trainers: Iterable[Trainer]) -> frozenset[str]:
 
 
 def recipe_flags(trainers: Iterable[Trainer]) -> set[str]:
-    """The plain names of the flags for the batch and the rate."""
+    """The plain names of the flags for the batch and the learning rate."""
     recipe = (*FACTORS, *RATES, "batch")
     own = (s.flag for trainer in trainers for s in trainer.settings if s.holds in recipe)
     return {plain_name(flag) for flag in own if flag} | {n for n in COMMON if COMMON[n] in recipe}
 
 
 def other_spellings(trainers: Sequence[Trainer]) -> dict[str, str]:
-    """Dashes for underscores; and `--gradient_accumulation`, which argparse completes."""
+    """Map other spellings to the trainers' flags: dashes, and abbreviations that argparse takes."""
     flags = (s.flag for t in trainers if t.name.startswith(_EITHER_SEPARATOR) for s in t.settings)
     dashed = {flag.replace("_", "-"): flag for flag in flags if flag and "_" in flag}
     long = [s.flag for t in trainers if t.name == "hf" for s in t.settings if s.flag]

@@ -39,7 +39,7 @@ _OTHER_FORMATS = {
 
 
 def read(source: Source, project: Project) -> Document | None:
-    """Also names the formats that are not read, which GitLab's reader would find fault with."""
+    """Read a trainer's config, or name a format that is not read and is surely not GitLab's."""
     reader = ConfigReader(project)
     top = reader.top_keys(source)
     is_data = Path(source.name).suffix.lower() in (".json", ".toml")
@@ -76,7 +76,7 @@ def _first_keys() -> set[str]:
 
 
 def _megatron_recipe(values: Mapping[str, Value], place: Span) -> Command:
-    """Megatron-LM's test cases list a command's flags and environment."""
+    """The command of one of Megatron-LM's test cases, which list its flags and environment."""
     flags, variables = {}, {}
     for key, value in values.items():
         section, _, name = key.partition(".")
@@ -130,7 +130,7 @@ class ConfigReader:
         return next((root for root in roots if isinstance(root, yaml.Mapping)), None)
 
     def top_keys(self, source: Source) -> dict[str, str]:
-        """Each, with `script` if it looks like a CI job."""
+        """The top-level keys, each mapped to `script` if it looks like a CI job."""
         root, keys = self._root(source), {}
         for key, node in root.pairs if root else ():
             inner = node.items[::2] if isinstance(node, yaml.Mapping) else ()
@@ -141,7 +141,7 @@ class ConfigReader:
         return keys
 
     def values(self, source: Source) -> dict[str, Value]:
-        """By dotted key. A list or a mapping is there too, as a value with no text."""
+        """The file's values by dotted key. A list or a mapping is a value with no text."""
         if source not in self._values:
             root, budget = self._root(source), Budget("the config's aliases", MAX_SPEC_VALUES)
             self._values[source] = dict(_flatten(root, "", budget)) if root else {}
@@ -209,7 +209,7 @@ def _flatten(mapping: yaml.Mapping, prefix: str, budget: Budget) -> Iterator[tup
 
 
 def _plain(key: str) -> str:
-    """GPT-NeoX and torchtitan take `-` for `_`, and a flag for a key."""
+    """A key or a flag in one spelling, since GPT-NeoX and torchtitan take `-` for `_`."""
     return key.lstrip("-").replace("-", "_")
 
 
@@ -259,7 +259,7 @@ def _config(
 
 
 def _resolved(key: str, values: Mapping[str, Value], entry: Mapping[str, Any]) -> Value:
-    """`${model.micro_batch_size}` is the value of that key, and `${.name}` of one beside it."""
+    """A key's value, after following references such as `${model.size}` and `${.size}`."""
     value = values[key]
     for _ in range(MAX_CONFIG_NESTING):
         if not (found := _REFERENCE.fullmatch(value.text)):
@@ -297,7 +297,7 @@ def _settle_batch(settings: dict[str, Value]) -> None:
 
 
 def _settle_decay(settings: dict[str, Value]) -> None:
-    """`decay_steps` is the step at which the learning rate stops falling."""
+    """Work out `decay_steps`, the step at which the learning rate stops falling."""
     style, length = settings.pop("decay_style", None), settings.pop("decay_length", None)
     start = settings.pop("decay_start", None) or settings.get("warmup_steps")
     if length and start and all(re.fullmatch(r"\d{1,12}", each.text) for each in (start, length)):

@@ -18,7 +18,7 @@ _SUFFIXES = (".yml", ".yaml", ".json", ".toml", ".sh", ".bash", ".sbatch", ".slu
 
 
 def may_hold_jobs(path: Path) -> bool:
-    """By its name alone, for the files of a directory."""
+    """Whether a file's name suggests a format that is read."""
     return path.suffix.lower() in _SUFFIXES or bool(manifest.TEMPLATE_NAME.fullmatch(path.name))
 
 

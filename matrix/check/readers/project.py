@@ -25,7 +25,7 @@ class Project:
 
     @cached_property
     def root(self) -> Path:
-        """The repository's; or else the folder that was given, or the file's own."""
+        """The repository's root; or else the folder that was given, or the file's own folder."""
         start = Path(os.path.realpath(Path(self.main.name).parent))
         return repository_root(start, ".gitlab-ci.yml") or Path(
             os.path.realpath(self._folder or start)
@@ -74,13 +74,13 @@ class Project:
         return list(dict.fromkeys((self.main, *self._read.values())))
 
     def parse_yaml(self, source: Source) -> list[Node]:
-        """Once, however many readers look at the file."""
+        """Parse a file once, however many readers look at it."""
         if source not in self._parsed:
             self._parsed[source] = parse_documents(source)
         return self._parsed[source]
 
     def glob(self, pattern: str, asked_at: Span) -> list[str]:
-        """As GitLab matches: `*` stays within a folder, and `**` crosses folders."""
+        """The files that a wildcard matches. As in GitLab, only `**` crosses folders."""
         pattern = pattern.lstrip("/").removeprefix("./")
         folder = pattern.partition("*")[0].rpartition("/")[0]
         self._confine(folder, asked_at)
@@ -105,7 +105,7 @@ class Project:
 
 
 def _matches(pattern: str, name: str) -> bool:
-    """Tracks every possible position at once: a regular expression could backtrack for hours."""
+    """Whether a name matches a wildcard. A regular expression could backtrack for hours here."""
     ends = {0}
     for token in pattern.replace("**", "\0"):
         if token == "\0":

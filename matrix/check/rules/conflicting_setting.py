@@ -31,7 +31,7 @@ def check(matrix: Matrix) -> Iterator[Problem]:
 
 
 def _given_twice(job: InferredJob, quantity: str) -> Problem:
-    """The last flag wins. That is how a job is meant to override what it shares with others."""
+    """Report a repeated flag. It is only a warning if a job overrides a flag that it shares."""
     last, first = job.conflicts[quantity]
     flag = next((flag for flag, value in job.command.flags.items() if value == last), last.name)
     own = job.description.body

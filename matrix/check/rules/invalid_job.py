@@ -65,14 +65,14 @@ def check(pipeline: Pipeline, matrix: Matrix) -> Iterator[Problem]:
 
 
 def _strangers(table: Table, keywords: frozenset[str]) -> list[str]:
-    """The first few: a table with more is not what it was taken for."""
+    """The first few unknown keywords. A table with more is not what it was taken for."""
     return [key for key in table.entries if key not in keywords][:3]
 
 
 def _error(
     at: Node, message: str, hint: str, job: str | None = None, vital: bool = False
 ) -> Problem:
-    """A `vital` fault keeps settings from the job, and so explains what else is wrong with it."""
+    """Make a problem. A `vital` one keeps settings from the job, and so explains its others."""
     topics = EVERYTHING if vital else frozenset()
     return Problem(INVALID, "error", message, at.location, job, hint, topics=topics, once=True)
 
@@ -111,7 +111,7 @@ def _check_variables(owner: Table, job: str | None) -> Iterator[Problem]:
         for name, (key, value) in variables.entries.items():
             if type(value) is Items or (type(value) is Table and _is_malformed(value)):
                 message = f"{name} must be text, or a mapping with `value`"
-                hint = "to sweep over a list, use `parallel:matrix`" * isinstance(value, Items)
+                hint = "to sweep over a list, use `parallel:matrix`" if type(value) is Items else ""
                 yield _error(key, message, hint, job, vital=True)
     elif variables is not None and not isinstance(variables, Alias):
         key = owner.entries["variables"].key

@@ -30,7 +30,7 @@ def check(matrix: Matrix) -> Iterator[Problem]:
 
 
 def _stated_dp(job: InferredJob) -> Iterator[Problem]:
-    """Some trainers are told dp, and refuse any other number of GPUs."""
+    """Report a data-parallel size that the job states, and that needs other GPUs than it has."""
     layout, dp, gpus = job.layout, job.stated_dp, job.gpus
     if layout and dp and gpus and (needed := dp * layout.replica_gpus) != gpus:
         keys = ["dp"] if "dp" in job.counts else ["dp_replicate", "dp_shard"]
@@ -42,7 +42,7 @@ def _stated_dp(job: InferredJob) -> Iterator[Problem]:
 
 
 def _virtual_stages(job: InferredJob) -> Iterator[Problem]:
-    """Megatron may be told the layers of a virtual stage, in place of vpp."""
+    """Report layers per virtual stage that do not divide a pipeline rank's layers."""
     stage, layers, pp = (job.counts.get(key) for key in ("layers_per_stage", "layers", "pp"))
     if stage and layers and pp and layers % pp == 0 and layers // pp % stage:
         message = (

@@ -45,7 +45,7 @@ def _disagreement(job: InferredJob) -> Iterator[Problem]:
 
 
 def _swap_alias(job: InferredJob, culprit: NodeLabel, meant: str) -> tuple[Edit, ...]:
-    """`*DGX2_VARS` becomes `*DGX1_VARS`, if that anchor is known to exist by then."""
+    """The edit that turns `*DGX2_VARS` into `*DGX1_VARS`, if that anchor exists by then."""
     alias, place = culprit.origin, culprit.place
     for spelling in (meant, meant.lower()) if alias.startswith("*") else ():
         wrong = re.compile(re.escape(culprit.node_types[0]), re.IGNORECASE)

@@ -21,9 +21,7 @@ def check(matrix: Matrix) -> Iterator[Problem]:
     for workload in matrix.workloads:
         misfiled = dict(_misfiled(workload))
         for job, phase in misfiled.items():
-            message = (
-                f"this is phase {job.phase}, but it has the batch and the rate of phase {phase}"
-            )
+            message = f"this is phase {job.phase}, but has phase {phase}'s batch and learning rate"
             hint = f"phase {phase} has no job of this size"
             yield Problem(
                 NAME, "error", message, job.locate("phase"), job.name, hint, topics=EVERYTHING

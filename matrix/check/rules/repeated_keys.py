@@ -50,7 +50,7 @@ def _in_config(config: Config) -> Iterator[Problem]:
 
 
 def _duplicate(pipeline: Pipeline, matrix: Matrix, override: Override) -> Iterator[Problem]:
-    """GitLab keeps the last, and says nothing."""
+    """Report a key that is given twice, of which GitLab silently keeps the last."""
     name, (first, lost), (last, kept) = override.name, override.loser, override.winner
     owner = _owner(pipeline, override)
     if override.top_level and is_job_name(name):

@@ -30,7 +30,7 @@ def topics_of(quantity: str) -> frozenset[str]:
 
 
 def variable_topics(jobs: Iterable[InferredJob], names: Iterable[str]) -> frozenset[str]:
-    """What goes wrong in these jobs when these variables do."""
+    """The topics on which these jobs go wrong if these variables are wrong."""
     names, topics = set(names), frozenset[str]()
     for job in list(jobs)[:1]:
         for setting in job.trainer.settings:
@@ -43,7 +43,7 @@ def variable_topics(jobs: Iterable[InferredJob], names: Iterable[str]) -> frozen
 
 
 def on_a_guess(job: InferredJob, problem: Problem) -> Problem:
-    """What was guessed is no ground for an error."""
+    """Turn an error into a warning with no edits, if the job's numbers rest on a guess."""
     if not job.guess or problem.severity != "error":
         return problem
     hint = "; ".join(filter(None, (problem.hint, job.guess)))
@@ -51,7 +51,7 @@ def on_a_guess(job: InferredJob, problem: Problem) -> Problem:
 
 
 def blame_template_or_job(matrix: Matrix, found: Iterable[Problem]) -> Iterator[Problem]:
-    """A shared line that fails all who use it is one mistake. Otherwise the job is at fault."""
+    """Place each problem on a shared line if it fails all its users, and otherwise on the job."""
     jobs = {job.name: job for job in matrix.jobs}
     weighed = (on_a_guess(jobs[problem.job or ""], problem) for problem in found)
     if not (by_place := group_by(weighed, lambda problem: problem.location)):

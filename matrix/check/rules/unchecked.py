@@ -1,4 +1,4 @@
-"""What could not be checked, so that silence never passes for approval."""
+"""Say what could not be checked, so that silence never passes for approval."""
 
 from collections.abc import Iterator
 

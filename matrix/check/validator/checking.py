@@ -20,7 +20,7 @@ _FOR_OTHER_FILES = ("undefined-alias", "no-training-job")
 
 
 def check_matrix(matrix: Matrix, ignored: Collection[str] = ()) -> list[Problem]:
-    """In the order of the file."""
+    """Run the rules on a matrix, and return its problems in the order of the files."""
     comments = {document: _IgnoreComments(document) for document in matrix.documents}
     homes: dict[str | None, Document] = {d.source.name: d for d in matrix.documents}
     homes |= {command.job.name: command.document for command in matrix.commands}
@@ -92,7 +92,7 @@ class _IgnoreComments:
                 self._read(source)
 
     def cover(self, problem: Problem) -> bool:
-        """A comment covers its job's problems, and those on its own lines, as in a template."""
+        """Whether a comment silences a problem, by being in its job or its template."""
         if not self._ignored:
             return False
         owners = [None, self._definitions.get(problem.job or "", problem.job)]

@@ -24,10 +24,10 @@ File = str | os.PathLike[str] | Source
 
 
 class Inputs:
-    """A file that was named must hold a training job. One that was only found need not."""
+    """The files to check. One that was named must hold a training job; one found need not."""
 
     def __init__(self, files: Iterable[File], changed: bool = False) -> None:
-        """`changed`: the files count as found, and their siblings are read to compare them with."""
+        """If `changed`, the files count as found, and their siblings are read for comparison."""
         self.directories: list[str] = []
         self.failures: dict[str, Sequence[Problem]] = {}  # of the named files
         self.passed_over: Counter[str] = Counter()  # the found files with no job, by their kind
@@ -58,7 +58,7 @@ class Inputs:
         return len(self._unreadable - self.context)
 
     def read(self, options: Options, edited: Mapping[str, Source]) -> list[Matrix]:
-        """A matrix for each CI file, and one for the scripts and configs of each folder."""
+        """Read a matrix for each CI file, and one for the scripts and configs of each folder."""
         documents = []
         self._has_spec = options.spec is not None
         self.passed_over.clear()
@@ -164,7 +164,7 @@ class Inputs:
             self._unreadable.add(name)
 
     def _walk(self, top: Path, recurse: bool = True) -> Iterator[Path]:
-        """In order of name. Links to folders are not followed, so the walk ends."""
+        """Yield the files to read, by name. Links to folders are not followed, so the walk ends."""
         real = Path(os.path.realpath(top))
         root, settings = repository_root(real) or real, self._settings.covering(top)
         above = [folder for folder in reversed(real.parents) if folder.is_relative_to(root)]
@@ -215,13 +215,13 @@ def _file(problem: Problem) -> str:
 
 
 def _folder(document: Document) -> object:
-    """Scripts and configs are compared with their siblings. A CI file is a matrix of its own."""
+    """A key that groups scripts and configs by their folder. A CI file stands alone."""
     has_siblings = document.format in ("shell", "config", "kubernetes")
     return Path(real_path(document.source)).parent if has_siblings else document
 
 
 def _inner_documents(matrices: Sequence[Matrix]) -> set[Document]:
-    """A file that another includes, runs or names is checked there, where all of it is known."""
+    """The files that another includes, runs or names. They are checked as part of that one."""
     documents = [document for matrix in matrices for document in matrix.documents]
     trains = {job.document for matrix in matrices for job in matrix.jobs}
     paths: set[str] = set()
@@ -233,5 +233,5 @@ def _inner_documents(matrices: Sequence[Matrix]) -> set[Document]:
 
 
 def _is_installed(folder: Path) -> bool:
-    """Git's own files, and other people's packages."""
+    """Whether a folder holds Git's own files, or other people's packages."""
     return folder.name in (".git", "node_modules") or os.path.lexists(folder / "pyvenv.cfg")

@@ -45,7 +45,7 @@ class SettingsFinder:
         self._by_folder: dict[Path, RepositorySettings] = {}
 
     def covering(self, folder: Path) -> RepositorySettings:
-        """Raises InputError if the file is malformed."""
+        """The settings of the folder's repository. Raises InputError if they are malformed."""
         if folder not in self._by_folder:
             real = Path(os.path.realpath(folder))
             root = repository_root(real, SETTINGS_FILE) or real

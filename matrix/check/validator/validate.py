@@ -135,7 +135,7 @@ def resolve_options(
     gpus: int | None = None,
     model: str | None = None,
 ) -> Options:
-    """Raises InputError for an unknown name, and NoSolution for a spec that has none."""
+    """Look up what the options name. Raises InputError or, for a spec, NoSolution."""
     loaded, jobs, problems = (None, (), ()) if spec is None else _solve(spec)
     own = loaded.trainer if loaded and trainer == loaded.trainer.name else None
     return Options(

@@ -21,7 +21,7 @@ from matrix.text.yaml import Alias, Scalar
 
 
 def apply_extends(root: Table, remarks: Remarks) -> Table:
-    """A later parent wins over an earlier one, and the job over both."""
+    """Merge each job's parents into it. A later parent wins, and the job wins over all."""
     extender = _Extender(root, remarks)
     entries = {
         name: Entry(entry.key, extender.extend(name, entry.value, ())[0])
@@ -81,7 +81,7 @@ class _Extender:
 
 
 def apply_references(root: Table, remarks: Remarks) -> Table:
-    """`!reference [job, key, ...]` is a value from elsewhere, after `include` and `extends`."""
+    """Replace each `!reference [job, key, ...]` with the value that it points to."""
     resolved = _Resolver(root, remarks).resolve(root, (), 0)
     assert isinstance(resolved, Table)
     return resolved

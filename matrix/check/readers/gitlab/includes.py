@@ -93,7 +93,7 @@ class Includer:
         return self.files[source]
 
     def _declared_inputs(self, header: Table) -> dict[str, YamlValue]:
-        """Those of the files that `spec:include` names, and then the header's own."""
+        """The inputs of the files that `spec:include` names, and then the header's own."""
         if (spec := header.table("spec")) is None:
             return {}
         files = [file for item in flatten(spec.get("include")) for file in self._local_files(item)]
@@ -162,7 +162,7 @@ def _input_values(
 
 
 def _holds(condition: str | None, inputs: dict[str, YamlValue | None]) -> bool | None:
-    """None for more than comparisons of inputs, joined by `&&` and `||`."""
+    """Evaluate a condition on inputs. None unless it is comparisons joined by `&&` and `||`."""
     alternatives = []
     for alternative in condition.split("||") if condition else ():
         outcomes = []

@@ -58,7 +58,7 @@ class Definition:
 
     @property
     def stage(self) -> str | None:
-        """None when it may come from something that cannot be seen."""
+        """The job's stage, or None if it may come from something that cannot be seen."""
         if self.config.get("stage") is None:
             return None if self.config.partial else "test"
         return self.config.text("stage")
@@ -140,14 +140,14 @@ class JobCreator:
 
 
 def _comment_above(key: Node) -> str:
-    """Looks only a little way back: numbering the lines of a large file takes time."""
+    """The comment on the line above a key. It avoids numbering the lines, which is slow."""
     lines = key.source.text[max(key.start - 400, 0) : key.start + 1].splitlines()
     above = lines[-2].strip() if len(lines) > 1 else ""
     return above if above.startswith("#") else ""
 
 
 def _needs(config: Table) -> list[str]:
-    """One that cannot be seen has no name."""
+    """The names of the jobs that this one needs. A name that cannot be seen is empty."""
     needs = (n.get("job") if isinstance(n, Table) else n for n in flatten(config.get("needs")))
     return [text_of(need) if isinstance(need, Scalar) else "" for need in needs]
 

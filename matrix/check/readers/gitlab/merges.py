@@ -48,7 +48,7 @@ class Remarks:
 
     @property
     def fragment_aliases(self) -> list[Alias]:
-        """With no anchor defined anywhere, the file is taken for part of a larger one."""
+        """The undefined aliases of a file with no anchors, which is part of a larger one."""
         return [] if self.anchors else self.undefined
 
     @cached_property

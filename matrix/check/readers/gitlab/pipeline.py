@@ -37,7 +37,7 @@ _FOR_ALL_JOBS = frozenset(("default", "image", "workflow", "cache", "services"))
 
 @dataclass(eq=False, kw_only=True)
 class Pipeline(Document):
-    """With what the rules about GitLab need."""
+    """A GitLab CI file, with what the rules about GitLab need."""
 
     files: Mapping[Source, list[YamlValue]]  # the documents of this file and of those it includes
     root: Table

@@ -93,7 +93,7 @@ def _number(text: str) -> Typed:
 
 
 def _float_text(number: float) -> str:
-    """Ruby prints as Python does, but always with a point: `1.0e-05`."""
+    """Write a float as Ruby does, which is always with a point: `1.0e-05`."""
     if math.isinf(number):
         return "Infinity" if number > 0 else "-Infinity"
     digits, e, exponent = repr(number).partition("e")
@@ -211,7 +211,7 @@ def same(one: YamlValue, other: YamlValue) -> bool:
 
 
 def deep_merge(base: Table, over: Table, budget: Budget) -> Table:
-    """As `extends` and `include` merge: tables join, and anything else is replaced."""
+    """Merge as `extends` and `include` do: tables join, and anything else is replaced."""
     if base is over:
         return base
     budget.spend(len(base.entries) + len(over.entries) + len(base.parents), over.node)

@@ -22,7 +22,7 @@ class VariableReader:
         self._uses = Budget("variables", unit="uses")
 
     def read(self, table: Table | None, extended: bool = False) -> dict[str, Value]:
-        """Under `extends` a null drops a variable; elsewhere it is an empty one."""
+        """Read a `variables` block. A null is empty, but under `extends` it drops the name."""
         variables = {}
         for name, entry in table.entries.items() if table else ():
             if (variable := self._read.get(entry)) is None:
@@ -53,7 +53,7 @@ class VariableReader:
         return variable._replace(formula=variable.text.replace("$", "$$"))
 
     def expand(self, variables: dict[str, Value]) -> None:
-        """A use of a variable that the file does not set is left as it is written."""
+        """Fill in each `$NAME`. One that the file does not set is left as it is written."""
         names = [n for n, v in variables.items() if v.formula and v.key not in self._literal]
         self._pending = set(names)
         for name in names:

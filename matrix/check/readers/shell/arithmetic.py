@@ -49,7 +49,7 @@ ASSIGNED = re.compile(
 
 
 class Calculator:
-    """Raises ValueError or ArithmeticError where bash would fail, or a value is not known."""
+    """Evaluates `$((...))`. It raises ValueError or ArithmeticError where it has no answer."""
 
     def __init__(self, read: Callable[[str], int], write: Callable[[str, int], None]) -> None:
         self._read, self._write = read, write
@@ -139,7 +139,7 @@ def any_of(statuses: Sequence[Status]) -> Status:
 
 
 def matches(text: str | None, pattern: str | None) -> Status:
-    """Against a shell pattern, in which whatever was quoted has been escaped."""
+    """Whether text matches a shell pattern, in which whatever was quoted has been escaped."""
     if pattern == "*":
         return True
     if text is None or pattern is None or re.search(r"[?*+@!]\(|\[[:^]", pattern):
@@ -151,7 +151,7 @@ _COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "
 
 
 def condition(words: Sequence[Text], patterns: Sequence[str | None] = ()) -> Status:
-    """`[[` gives `patterns`: each of its words as a pattern."""
+    """Evaluate the words of a test. For `[[`, `patterns` holds each word as a pattern."""
     signs = [known(word) for word in words]
 
     def part(start: int, end: int) -> Status:

@@ -85,7 +85,7 @@ class Shell(Builtins):
             self._record(call, words, child)
 
     def _child(self, call: launchers.CommandLine, arguments: list[Text]) -> State:
-        """A new process has only the variables that are exported to it."""
+        """The state of a new process, which has only the variables that are exported to it."""
         state = self.state
         self.budget.spend((len(state.variables) + len(state.files)) // 30, self.place)
         child = State(state.given, state.folders, arguments=tuple(arguments), blind=state.blind)

@@ -56,7 +56,7 @@ def text_of_scalar(scalar: Scalar) -> Text:
 
 
 class Expander:
-    """`is_closed`: no caller adds to the environment, as in CI, so that defaults are sure."""
+    """Expands words. If `is_closed`, no caller adds variables, as in CI, so defaults are sure."""
 
     def __init__(self, state: State, budget: Budget, is_closed: bool, place: Span) -> None:
         self.place = place  # of the command at hand
@@ -72,7 +72,7 @@ class Expander:
         raise NotImplementedError
 
     def special(self, name: str, place: Span) -> Text | None:
-        """`$0`, `$PWD` and the like."""
+        """The value of a variable that the shell or Slurm provides, such as `$0` or `$PWD`."""
         raise NotImplementedError
 
     def variable(self, name: str) -> Variable | None:
@@ -132,7 +132,7 @@ class Expander:
             )
 
     def text(self, word: Word) -> Text:
-        """As in an assignment: not split into fields."""
+        """Expand a word without splitting it into fields, as in an assignment."""
         pieces: list[Piece] = []
         for part in word:
             if isinstance(part, Literal):
@@ -175,7 +175,7 @@ class Expander:
         return [tuple(filter(_has_text, field)) or (field[0],) for field in fields if field]
 
     def _split(self, text: Text, part: Part) -> Iterator[Piece | None]:
-        """None stands between two fields. Quotes still hold inside `${A:+--name "$A"}`."""
+        """Split text into fields, with None between them. Quotes hold in `${A:+--name "$A"}`."""
         quoted: Text = ()
         if isinstance(part, Parameter) and part.operator[-1:] in ("-", "+") and " " in shown(text):
             quoted = self.text(tuple(each for each in part.operands[0] if each.quoted))
@@ -278,7 +278,7 @@ class Expander:
         return items if items or every else ((Piece("", place),),)
 
     def _items(self, part: Parameter, every: str) -> tuple[Text, ...] | None:
-        """None for what nothing here sets, and no items for what is surely unset."""
+        """A parameter's items. None if nothing here sets it, and empty if it is surely unset."""
         name, arguments = part.name, self.state.arguments
         index: int | None = 0
         if name in "@*#" or (name.isdigit() and name != "0"):
@@ -337,7 +337,7 @@ class Expander:
         return self.state.blind or _SET_AT_RUN_TIME.fullmatch(name) is not None
 
     def _bounds(self, part: Parameter, items: tuple[Text, ...]) -> slice | None:
-        """Of `${A:start:length}`, if both are known and count from the start."""
+        """The slice of `${A:start:length}`, if both numbers are known and count from the start."""
         numbers = [self.calculate(self.text(word), part.written.place) for word in part.operands]
         sizes = [int(shown(number)) if number else -1 for number in numbers]
         if min(sizes) < 0 or any(doubt_of(item) > ASSUMED for item in items):
@@ -345,7 +345,7 @@ class Expander:
         return slice(sizes[0], sum(sizes) if sizes[1:] else None)
 
     def _edited(self, part: Parameter, item: Text) -> Text | None:
-        """`${A%.sh}`, `${A/x/y}`, `${A:1:2}` and `${A^^}`."""
+        """Apply an operator such as `${A%.sh}`, `${A/x/y}`, `${A:1:2}` or `${A^^}`."""
         text, operator = known(item), part.operator
         self.depend_on(item)
         if text is None or (pattern := self.pattern(part.operands[0])) is None:
@@ -379,7 +379,7 @@ def _separator(characters: str) -> re.Pattern[str]:
 
 
 def _splits_into_empty_fields(text: str, separators: str) -> bool:
-    """With `IFS=,`, bash makes an empty field of `a,,b` and of `,a`. Those are not followed."""
+    """Whether splitting makes an empty field, as `a,,b` does under `IFS=,`."""
     marks = [mark for mark in separators if not mark.isspace()]
     if not marks:
         return False

@@ -35,14 +35,14 @@ _SIZE_OPTION = re.compile(r"-N|--nodes|--ntasks|--gres|--gpus")
 
 
 def scheduler_of(source: Source) -> str | None:
-    """The one whose directives stand at the head of a script."""
+    """The scheduler whose directives stand at the head of a script."""
     first_command = _FIRST_COMMAND.search(source.text)
     head = source.text[: first_command.start() if first_command else None]
     return next((name for name, mark in _DIRECTIVES.items() if f"\n{mark}" in f"\n{head}"), None)
 
 
 class Files:
-    """Reads and parses each only once, however many jobs use it."""
+    """The files that a shell reaches. Each is read and parsed once, however many jobs use it."""
 
     def __init__(self, project: Project, folders: tuple[str, ...]) -> None:
         self.folders, self.root = folders, project.root
@@ -86,7 +86,7 @@ class Files:
         return Path(path).is_relative_to(self.root) and os.path.isdir(path)  # noqa: PTH112
 
     def script(self, name: Text, state: State) -> tuple[str, Text | None]:
-        """Its real path and its code, if it is a shell script that can be seen."""
+        """The real path and the code of a shell script, if it can be seen."""
         if (written := state.files.get(shown(name).removeprefix("./"))) is not None:
             return "", written if any(piece.doubt <= MAYBE for piece in written) else None
         path = known(name)
@@ -108,7 +108,7 @@ class Files:
         return {each: each in exported for each in _ASSIGNED.findall(text)}
 
     def directives(self, code: Text, scheduler: str, unread: list[Gap]) -> dict[str, Value]:
-        """The scheduler reads them down to the first command, and expands nothing in them."""
+        """Read a scheduler's directives. It stops at the first command, and expands nothing."""
         scanner, words = Scanner(code), []
         first_command = _FIRST_COMMAND.search(scanner.code)
         for line in re.finditer(rf"(?m)^{_DIRECTIVES[scheduler]}[ \t](.*)", scanner.code):
@@ -130,7 +130,7 @@ class Files:
         return options
 
     def add_configs(self, command: Command, state: State, unread: list[Gap]) -> None:
-        """Those that its words name, with its flags on top. Accelerate's gives its allocation."""
+        """Give a command the configs that it names, with its flags on top of them."""
 
         missing: list[Value] = []
 
@@ -181,7 +181,7 @@ class Files:
         return None
 
     def _written_config(self, text: Text, name: str) -> dict[str, Value] | None:
-        """Each value gets the place where the script has it."""
+        """Read a config that the script wrote, placing each value where the script has it."""
         if not text or all(piece.doubt > MAYBE or piece.text.isspace() for piece in text):
             return None
         scanner = Scanner(text)
@@ -199,7 +199,7 @@ class Files:
 def _with_accelerate_config(
     asked: Allocation, path: Value, config: Mapping[str, Value]
 ) -> Allocation:
-    """The config gives the defaults of `accelerate launch`'s own options."""
+    """Fill in the options of `accelerate launch` that its config gives."""
     unknown = path._replace(known=False)
     defaults = {
         f"--{key.replace('_', '-')}": value

@@ -171,7 +171,7 @@ class Interpreter(Expander):
         merged.blind |= other.blind
 
     def jump(self, kind: str, status: Status = None) -> Status:
-        """A way that exits with a failure leaves nothing but its status."""
+        """Leave by `exit`, `return`, `break` or `continue`. A failed exit keeps only its status."""
         target = "failure" if kind == "exit" and status is False else kind
         if target in self._jumps:
             self._jumps[target].append((self.state, status))
@@ -183,7 +183,10 @@ class Interpreter(Expander):
         return self.jump(kind + "+" * (min(count, loops) - 1))
 
     def catching(self, kind: str, action: Action) -> Status:
-        """`break` leaves the innermost loop, `break+` the one around it, and so on."""
+        """Run an action, and merge the branches that leave it by this kind of jump.
+
+        `break` leaves the innermost loop, `break+` the one around it, and so on.
+        """
         outer = self._jumps
         further = {f"{key}+": ends for key, ends in outer.items() if key.startswith(kind)}
         self._jumps = {**outer, **further, kind: []}
@@ -192,7 +195,7 @@ class Interpreter(Expander):
         return self._merge([(self.state, status), *ends] if self.is_running else ends)
 
     def in_subshell(self, action: Action, state: State | None = None) -> Status:
-        """Only what it prints and the files that it writes outlast it."""
+        """Run an action in a subshell. Only its output and the files that it writes outlast it."""
         outer, jumps = self.state, self._jumps
         self.state, self._jumps = state or self._copy(outer), {"failure": []}
         status = self.catching("exit", action)
@@ -310,7 +313,7 @@ class Interpreter(Expander):
         return self._any_number_of_times(round_)
 
     def _any_number_of_times(self, round_: Action) -> Status:
-        """Until every variable that a round may change is in doubt."""
+        """Repeat a loop of unknown length until every variable that it may change is in doubt."""
         start, parses_options = dict(self.state.variables), self.reads_arguments
         changed: set[str] = set()
         while True:

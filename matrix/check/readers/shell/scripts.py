@@ -155,7 +155,7 @@ class CiScripts:
         return found
 
     def _parse(self, lines: tuple[Scalar, ...]) -> Block:
-        """Line by line, as many jobs share some lines; unless one statement spans several."""
+        """Parse each line alone, since jobs share lines, unless one statement spans several."""
         if lines not in self._parsed:
             for line in lines:
                 if line not in self._lines:
@@ -172,7 +172,7 @@ class CiScripts:
         return self._shell(job.variables).fields(_word(f"${name}", job.variables[name].place))
 
     def _allocation(self, job: JobDescription, name: str) -> Allocation:
-        """From a scheduler's or a launcher's options, as an HPC runner takes them."""
+        """Read a variable that holds a scheduler's or a launcher's options."""
         value, words = job.variables[name], self._words(job, name)
         signs = {"qsub": r"select=", "bsub": r"(?<!-)-nnodes", "torchrun": r"--nnodes|--nproc"}
         launcher = next((k for k, sign in signs.items() if re.search(sign, value.text)), "sbatch")
@@ -202,7 +202,7 @@ class _ShellDocument(Document):
 
 
 def read(source: Source, project: Project) -> Document | None:
-    """One job for each launch. A file of settings, with no launch, is one job too."""
+    """Read a script as one job for each launch. A file that only sets variables is one job."""
     suffix, scheduler = Path(source.name).suffix.lower(), scheduler_of(source)
     if suffix not in launchers.SCRIPT_SUFFIXES and not (scheduler or _SHEBANG.match(source.text)):
         return None
@@ -282,7 +282,7 @@ def may_train(command: Command) -> bool:
 
 
 def _names(source: Source, launches: list[Command]) -> Iterator[str]:
-    """The path; with the line and the values of the loops, where that is not enough."""
+    """Name each launch by its file, and if need be by its line and the values of its loops."""
     seen: Counter[str] = Counter()
     for command in launches:
         name = source.name

@@ -212,7 +212,7 @@ class _Builder:
     def _redirected(
         self, body: Statement, redirects: list[Node], more: tuple[Word, ...] = ()
     ) -> Statement:
-        """The grammar hangs them on a whole list, with later words and stages inside them."""
+        """Apply redirections. The grammar hangs them on a whole list, with later words inside."""
         streams, later = Redirected(body), list[Node]()
         pending = list(redirects)
         while pending:
@@ -316,7 +316,7 @@ class _Builder:
         return Calculation(self._scanner.place(start - 1, end + 1), expression)
 
     def _recovered(self, children: list[Node]) -> Statement:
-        """Whole statements come first, and then whatever the grammar stumbled over."""
+        """Keep the whole statements of a parse error, and mark the rest as not understood."""
         code, whole = self._scanner.code, 0
         for index, child in enumerate(children):
             is_statement = child.type in _SIMPLE or child.type.endswith(

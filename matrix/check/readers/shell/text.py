@@ -60,7 +60,7 @@ def is_empty(text: Text) -> bool | None:
 
 
 def cut(text: Text, start: int, end: int | None = None) -> Text:
-    """Never without a piece, so that even nothing has a place."""
+    """A slice of the text. It always has a piece, so that even empty text has a place."""
     pieces, at = [], 0
     for piece in text:
         after = at + len(piece.text)
@@ -82,7 +82,7 @@ def computed(result: object, place: Span, *inputs: Text) -> Text:
 
 
 def value_of(text: Text, name: str, key: Span | None = None, joined: bool = False) -> Value:
-    """A flag that is given a whole variable is that variable. One that is assigned has a `key`."""
+    """Turn text into a Value. A flag that is given a whole variable becomes that variable."""
     first, doubt, whole = text[0], doubt_of(text), shown(text)
     if len(text) == 1 and (variable := first.variable) and key is None:
         if doubt == KNOWN and variable.swept == first.swept:

@@ -181,7 +181,7 @@ class Scanner:
         return Assignment(name, key, bool(found[3]), value, array), at
 
     def word(self, at: int, end: int, stops: str = "", quoted: bool = False) -> tuple[Word, int]:
-        """Up to one of `stops`. With `quoted` and none of them, it reads a here-document."""
+        """Scan a word up to one of `stops`. If `quoted` with no stops, it scans a here-document."""
         code, parts = self.code, list[Part]()
         quotes = "\"'" if not quoted else '"' if stops else ""
         plain = _up_to(stops + quotes)
