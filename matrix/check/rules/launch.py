@@ -19,6 +19,8 @@ INPUT = "jobs"
 def check(matrix: Matrix) -> Iterator[Problem]:
     jobs = {job.command: job for job in matrix.jobs}
     for invocation in matrix.commands:
+        if not (invocation.allocations or invocation.flags or invocation.configs):
+            continue  # nothing of its launch is seen
         job = jobs.get(invocation)
         for problem in check_invocation(invocation, _known(job) if job else None):
             if problem.rule == allocation.RULE:
