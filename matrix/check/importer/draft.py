@@ -174,7 +174,7 @@ def _phase(name: str, jobs: Sequence[ImportedJob], scaling: LrScaling | None, ab
 
 
 def _length(jobs: Sequence[ImportedJob]) -> Data:
-    """Steps, or tokens where the steps fall as the batch grows."""
+    """A phase's `steps`; or its `tokens`, if the jobs' steps fall as their batch grows."""
     values = [job.intended for job in jobs]
     schedules = {(v.steps or 0, (v.global_batch or 0) * (v.seq_len or 0)) for v in values}
     if len({steps for steps, _ in schedules}) > 1 and all(map(all, schedules)):
@@ -270,7 +270,7 @@ def as_comments(texts: list[str]) -> str:
 
 
 def _styled(key: str, value: Any, depth: int, owner: str = "") -> Any:
-    """Users' text is quoted. Lists of numbers and short mappings go on one line."""
+    """Style a value for YAML: users' text in quotes, and short lists and mappings on one line."""
     styled: CommentedMap | CommentedSeq
     if isinstance(value, dict):
         styled = CommentedMap((k, _styled(k, v, depth + 1, key)) for k, v in value.items())

@@ -59,7 +59,7 @@ class _Draft:
 
     spec: Data
     jobs: list[ImportedJob]
-    words: dict[str, list[Word]]
+    words: dict[str, list[Word] | None]
     problems: list[Problem]
     assumptions: tuple[str, ...]
     secrets: Secrets

@@ -149,7 +149,7 @@ def _node_type_name(job: InferredJob) -> str:
 
 
 def read_jobs(jobs: Sequence[InferredJob]) -> tuple[list[ImportedJob], dict[str, LrScaling]]:
-    """The jobs, and for each phase the scaling that gives all of its rates, if one does."""
+    """The jobs, and for each phase the rule that gives all its learning rates, if one does."""
     imported: list[ImportedJob] = []
     scalings = {}
     for phase, group in group_by(jobs, lambda job: job.phase or "1").items():
@@ -234,7 +234,7 @@ def _portable(name: str, variables: Mapping[str, Value], kept: Container[str]) -
 
 
 def _resized_by_name(jobs: Sequence[InferredJob], imported: list[ImportedJob]) -> list[ImportedJob]:
-    """The name wins over an NNODES that spoils the batch or repeats another job."""
+    """Take the node count from a job's name, if its own spoils the batch or repeats another job."""
     by_name = {job.name: job for job in jobs}
     cells = group_by(imported, lambda each: each.intended.grid_cell)
     resized = []

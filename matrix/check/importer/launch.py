@@ -43,7 +43,7 @@ class ImportedLaunch:
     problems: list[Problem] = field(default_factory=list)
     # By the job's name: the variables that it needs, and the words that it gives its trainer.
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
-    words: dict[str, list[Word]] = field(default_factory=dict)
+    words: dict[str, list[Word] | None] = field(default_factory=dict)  # None if some are lost
 
 
 def import_launch(
@@ -137,7 +137,7 @@ def _joined(scripts: Sequence[Script], containers: Sequence[Data]) -> ImportedLa
     }
     taken = {*mentioned, *(setting.variable for setting in spec_trainer(jobs[0]).settings)}
     taken.update(name for job in jobs for name in job.command.variables)
-    differences = Differences([_solved_texts(job) for job in jobs], taken)
+    differences = Differences([_solved_texts(job, jobs) for job in jobs], taken)
     slurm, problems = import_slurm(jobs)
     launch: Data = {"command": _folded(_one_command(scripts, differences)), "flags": False}
     if launcher := _launcher(jobs):
@@ -158,15 +158,20 @@ def _joined(scripts: Sequence[Script], containers: Sequence[Data]) -> ImportedLa
             name: text.replace("$", "$$") for name, text in added.items()
         }
     keys = {"launch": launch} | ({"slurm": slurm} if slurm else {})
-    return ImportedLaunch(keys, problems, variables, {s.job.name: s.expected for s in scripts})
+    words = {script.job.name: script.expected if script.is_whole else None for script in scripts}
+    return ImportedLaunch(keys, problems, variables, words)
 
 
-def _solved_texts(job: InferredJob) -> dict[str, str]:
+def _solved_texts(job: InferredJob, jobs: Sequence[InferredJob]) -> dict[str, str]:
     """The numbers that a job's variables will hold, by their names."""
     texts = {"GPUS_PER_NODE": str(job.gpus_per_node)}
     for setting in spec_trainer(job).settings:
         if not setting.optional and setting.holds in job.counts:
             texts[setting.variable] = str(job.counts[setting.holds])
+    # At one batch no scaling rule applies, so a learning rate keeps its spelling.
+    lr = spec_trainer(job).setting("lr")
+    if lr and job.written_lr and job.global_batch == jobs[0].global_batch:
+        texts[lr.variable] = job.written_lr.text
     return texts
 
 

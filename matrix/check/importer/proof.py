@@ -44,17 +44,20 @@ class Proof(NamedTuple):
     problems: list[Problem]
 
 
-def prove(text: str, jobs: Sequence[ImportedJob], words: Mapping[str, Sequence[Word]]) -> Proof:
-    """Compare a spec's jobs with those it was made from. `words` has each one's argument list."""
+def prove(text: str, jobs: Sequence[ImportedJob], words: Mapping[str, list[Word] | None]) -> Proof:
+    """Compare a spec's jobs with those it was made from.
+
+    `words` has each job's argument list, or None if a warning has said that it is not whole.
+    """
     rendered, problems = _render(text)
     pairs = _pair(jobs, rendered)
     same = 0
     for job in jobs:
         twin = pairs.get(job.name)
         found = list(_compare_values(job, twin))
-        if twin and job.name in words:
-            found += _compare_words(job, words[job.name], twin, has_other_values=bool(found))
-        same += not found
+        if twin and (written := words.get(job.name)):
+            found += _compare_words(job, written, twin, has_other_values=bool(found))
+        same += not found and words.get(job.name, []) is not None
         problems += found if rendered else ()  # if nothing renders, its errors say why
     paired = {twin.name for twin in pairs.values()}
     if extra := [each.name for each in rendered if each.name not in paired]:

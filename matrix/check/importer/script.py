@@ -42,6 +42,7 @@ class Script:
     trace: Trace
     command: list[Word]
     expected: list[Word]  # the same words, with the solved values as they are written
+    is_whole: bool  # False if some words of the command could not be written down
     setup: list[tuple[str, Location]] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -157,6 +158,7 @@ class ScriptImporter:
             trace=self._trace,
             command=command,
             expected=words,
+            is_whole=all(part.kind != "unknown" for word in self._trace.words for part in word),
             setup=setup,
             variables=variables,
             problems=self._problems,
@@ -165,8 +167,11 @@ class ScriptImporter:
     # The command
 
     def _writable_words(self) -> Iterator[Word]:
-        flag = ""
+        flag, is_dropping = "", False  # a flag that is dropped takes its values with it
         for word in self._trace.words:
+            if is_dropping and not flag_of(word):
+                continue
+            is_dropping = False
             if unknown := next((part for part in word if part.kind == "unknown"), None):
                 text = "".join(part.text for part in word)
                 hint = "it depends on the script's arguments, or on a condition"
@@ -176,6 +181,7 @@ class ScriptImporter:
                     hint += f"; set {name} under `variables`"
                     yield (Part(f"${{{name}:?}}", "quoted"),)
                 self._drop(f"the word {quoted(text)} of the command", unknown.place, hint)
+                is_dropping = text.startswith("--") and "=" not in text
             else:
                 yield self._without_secrets(word, flag)
             flag = plain_text(word) or ""

@@ -27,7 +27,10 @@ _HARDWARE = ("gpu", "gpus", "tags")  # a variant cannot change these
 
 
 def split_points(jobs: Sequence[InferredJob]) -> dict[RunPoint, list[InferredJob]]:
-    """The jobs of each point, with the phases that it shares. Rates and batches stay together."""
+    """Group generated jobs by their sweep point, apart from the batch and the learning rate.
+
+    An earlier phase that several points share is in each of their groups.
+    """
     if not any(job.command.point for job in jobs):
         return {(): list(jobs)}
     by_name = {job.name: job for job in jobs}
@@ -45,6 +48,7 @@ def split_points(jobs: Sequence[InferredJob]) -> dict[RunPoint, list[InferredJob
 
 
 def join_points(drafts: Mapping[RunPoint, tuple[Data, Sequence[InferredJob]]]) -> Data:
+    """One spec that has the jobs of every point's draft."""
     first = next(iter(drafts.values()))[0]
     if list(drafts) == [()]:
         return first
@@ -80,7 +84,7 @@ def join_points(drafts: Mapping[RunPoint, tuple[Data, Sequence[InferredJob]]]) -
 
 
 def _flatten(draft: Data, jobs: Sequence[InferredJob]) -> Flat:
-    """With the top level's keys in every phase, so that all points have them in one place."""
+    """A draft's values by path, with top-level keys moved into each phase for comparing."""
     flat: Flat = {}
     for name, node in draft["node_types"].items():
         flat |= _paths(("node_types", name), node)
@@ -154,7 +158,10 @@ def _gaps(points: Sequence[RunPoint], listed: Sequence[str]) -> Iterator[Data]:
 
 
 def _nest(flat: Flat, scopes_of: Mapping[RunPoint, Flat]) -> Data:
-    """As a spec, with every node type and phase of `scopes_of`. What phases share rises."""
+    """Turn paths back into a spec with the node types and phases of `scopes_of`.
+
+    What all phases have alike moves to the top level.
+    """
     scopes = dict.fromkeys(path[:2] for each in scopes_of.values() for path in each)
     phases = [scope for scope in scopes if scope[0] == "phases"]
     nested: Data = {key: {} for key in ("model", *_MERGED)}

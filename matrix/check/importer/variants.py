@@ -77,7 +77,7 @@ def _cells(jobs: Sequence[ImportedJob], scalings: Mapping[str, LrScaling]) -> in
 def _names(groups: Sequence[Sequence[ImportedJob]]) -> list[str]:
     """What tells the name of each group's first job from the others; or else v1, v2 and so on."""
     stems = [re.sub(r"\.(sh|sbatch|slurm|sub)\b", "", PurePath(g[0].name).name) for g in groups]
-    words = [re.findall(r"[A-Za-z0-9.]+", stem) for stem in stems]
+    words = [re.findall(r"(?:\de-(?=\d)|[A-Za-z0-9.])+", stem) for stem in stems]
     start = len(commonprefix(words))  # noqa: RUF071 - they are not paths
     end = len(commonprefix([each[start:][::-1] for each in words]))  # noqa: RUF071
     names = ["-".join(each[start : len(each) - end]) for each in words]

@@ -121,6 +121,25 @@ def test_a_value_from_the_scripts_arguments_must_be_set_before_a_job_starts(one)
     assert spec["launch"]["command"].endswith('--data $DATA --seed "${SEED:?}"')
 
 
+def test_a_flag_under_an_unknown_condition_goes_with_its_value(jobmatrix, write):
+    lines = f'ARGS="{MEGATRON}"\nif [ -d last ]; then ARGS="$ARGS --load $HOME"; fi'
+    write(
+        "a.sbatch", sbatch(f"{lines}\nsrun torchrun --nnodes 2 --nproc_per_node 8 $ARGS --seed 1")
+    )
+    result = jobmatrix("import", "a.sbatch")
+    assert yaml.safe_load(result.out)["launch"]["command"].endswith('"$LR" --seed 1')
+    assert 'not carried over: the word "--load"' in result.err
+    assert "renders 0 of 1 job as written" in result.err
+
+
+def test_a_loop_over_learning_rates_becomes_a_sweep(jobmatrix, write):
+    launch = f"srun torchrun --nnodes 2 --nproc_per_node 8 {MEGATRON.replace('1e-4', '$lr')}"
+    write("a.sbatch", sbatch(f"for lr in 1e-4 2e-4; do\nmkdir $HOME/$lr\n{launch}\ndone"))
+    spec = yaml.safe_load(jobmatrix("import", "a.sbatch").out)
+    assert spec["phases"][0]["lr"] == ["1e-4", "2e-4"]
+    assert spec["launch"]["setup"] == ["lr=${LR}", "mkdir $HOME/$lr"]
+
+
 def test_a_git_ignored_file_stays_a_line_and_its_values_stay_names(one, write):
     write(".env", "WANDB_API_KEY=k3y-k3y\nBUCKET=private\n")
     result, spec = one("set -a; source .env; set +a", "--data $BUCKET/web")

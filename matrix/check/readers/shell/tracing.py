@@ -18,6 +18,7 @@ from matrix.check.readers.shell.arithmetic import Status
 from matrix.check.readers.shell.commands import Shell
 from matrix.check.readers.shell.files import Files
 from matrix.check.readers.shell.interpreter import Action
+from matrix.check.readers.shell.scripts import evaluated
 from matrix.check.readers.shell.state import State
 from matrix.check.readers.shell.text import (
     ASSUMED,
@@ -375,7 +376,7 @@ class Tracer(Shell):
 
     def follow(self, code: Text, path: str, allocations: Sequence[Allocation]) -> Trace | None:
         """Run a script. None if it does not come to the launch. Raises InputError past a limit."""
-        self.run_file(code, path, allocations)
+        evaluated(self, lambda: self.run_file(code, path, allocations))
         if self.trace:
             self.trace.after = [line for line in self._lines if line not in self.trace.before]
         return self.trace
