@@ -138,6 +138,7 @@ def main():
     parse = {"0.2": parse_0_2, "0.4": parse_0_4}[sys.argv[1]]
     path, results = list(sys.path), []
     for job in json.load(sys.stdin):
+        os.environ.pop("JOBMATRIX_INIT_FROM", None)
         os.environ.update(job["environment"], WORLD_SIZE=str(job["gpus"]))
         sys.path[:] = [*job["environment"].get("PYTHONPATH", "").split(":"), *path]
         sys.modules.pop("jobmatrix_recipe", None)
