@@ -325,11 +325,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 90 --exit-signal-handler --eval-iters 0
@@ -339,11 +339,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 100 --exit-signal-handler --eval-iters 0
@@ -353,11 +353,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 300 --exit-signal-handler --eval-iters 0
@@ -367,11 +367,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 600 --exit-signal-handler --eval-iters 0
@@ -383,11 +383,12 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer
       flags         --recompute-granularity full --recompute-num-layers $RECOMPUTE_LAYERS --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --recompute-method block --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
-      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
-      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --recompute-method block --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
+      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
+      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
+      flags         --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 1000 --exit-signal-handler --eval-iters 0
@@ -397,11 +398,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 400 --exit-signal-handler --eval-iters 0
@@ -411,11 +412,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 800 --exit-signal-handler --eval-iters 0
@@ -425,11 +426,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 1000 --exit-signal-handler --eval-iters 0
@@ -439,11 +440,11 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 80 --hidden-size 8192
-      flags         --ffn-hidden-size 28672 --num-attention-heads 64 --kv-channels 128
-      flags         --group-query-attention --num-query-groups 8 --swiglu --normalization RMSNorm
-      flags         --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 80 --hidden-size 8192 --ffn-hidden-size 28672 --num-attention-heads 64
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
       flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
       flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 2000 --exit-signal-handler --eval-iters 0

@@ -295,52 +295,52 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
       flags         --global-batch-size $GBS --micro-batch-size $MBS --lr $LR
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
-      flags         --overlap-grad-reduce --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
-      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
-      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
-      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --overlap-grad-reduce --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
+      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
+      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 1000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 120000
       [JOBMATRIX_PLAN=2]
       flags         --global-batch-size $GBS --micro-batch-size $MBS --lr $LR
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
-      flags         --overlap-grad-reduce --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
-      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
-      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
-      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --overlap-grad-reduce --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
+      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
+      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 2000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 120000
       [JOBMATRIX_PLAN=3]
       flags         --global-batch-size $GBS --micro-batch-size $MBS --lr $LR
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
-      flags         --overlap-grad-reduce --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
-      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
-      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
-      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --overlap-grad-reduce --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
+      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
+      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 3000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 120000
       [JOBMATRIX_PLAN=4]
       flags         --global-batch-size $GBS --micro-batch-size $MBS --lr $LR
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
-      flags         --overlap-grad-reduce --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
-      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
-      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
-      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --overlap-grad-reduce --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
+      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
+      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 7000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 126000
       [JOBMATRIX_PLAN=5]
@@ -348,12 +348,13 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
-      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
-      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
-      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
-      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
+      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
+      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
+      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 1000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 120000
       [JOBMATRIX_PLAN=6]
@@ -361,12 +362,13 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
-      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
-      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
-      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
-      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
+      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
+      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
+      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 2000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 120000
       [JOBMATRIX_PLAN=7]
@@ -374,12 +376,13 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16
       flags         --sequence-parallel --overlap-grad-reduce --overlap-param-gather
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
-      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
-      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
-      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
-      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
+      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
+      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
+      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 5000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 120000
       [JOBMATRIX_PLAN=8]
@@ -389,12 +392,13 @@ llama2-7b--DGXH100_64x8x2_zero1_recompute-full:
       flags         --seq-length $SEQ_LEN --train-iters $TRAIN_ITERS --use-distributed-optimizer
       flags         --recompute-granularity full --recompute-num-layers $RECOMPUTE_LAYERS --bf16
       flags         --overlap-grad-reduce --overlap-param-gather --recompute-method block
-      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
-      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 32 --hidden-size 4096
-      flags         --ffn-hidden-size 11008 --num-attention-heads 32 --kv-channels 128 --swiglu
-      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
-      flags         --max-position-embeddings 4096 --eval-interval 1000 --position-embedding-type rope
-      flags         --rotary-base 10000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --override-opt-param-scheduler --lr-warmup-iters $LR_WARMUP_ITERS
+      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
+      flags         --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --num-attention-heads 32
+      flags         --kv-channels 128 --swiglu --normalization RMSNorm --disable-bias-linear
+      flags         --untie-embeddings-and-output-weights --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 10000
+      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 10000 --exit-signal-handler --eval-iters 0
       flags         --split 100,0,0 --save-retain-interval 120000
       PLAN

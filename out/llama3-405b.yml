@@ -339,14 +339,14 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --pipeline-model-parallel-layout $PIPELINE_LAYOUT --seq-length $SEQ_LEN
       flags         --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16 --sequence-parallel
-      flags         --overlap-grad-reduce --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 126 --hidden-size 16384 --ffn-hidden-size 53248
-      flags         --num-attention-heads 128 --kv-channels 128 --group-query-attention
-      flags         --num-query-groups 8 --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --max-position-embeddings 131072
-      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 500000
-      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --overlap-grad-reduce --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 126
+      flags         --hidden-size 16384 --ffn-hidden-size 53248 --num-attention-heads 128
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --max-position-embeddings 131072 --eval-interval 1000 --position-embedding-type rope
+      flags         --rotary-base 500000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 500 --exit-signal-handler
       flags         --dist-ckpt-optim-fully-reshardable --eval-iters 0 --split 100,0,0
       flags         --save-retain-interval 500
@@ -355,14 +355,14 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       flags         --tensor-model-parallel-size $TP_SIZE --pipeline-model-parallel-size $PP_SIZE
       flags         --pipeline-model-parallel-layout $PIPELINE_LAYOUT --seq-length $SEQ_LEN
       flags         --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16 --sequence-parallel
-      flags         --overlap-grad-reduce --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 126 --hidden-size 16384 --ffn-hidden-size 53248
-      flags         --num-attention-heads 128 --kv-channels 128 --group-query-attention
-      flags         --num-query-groups 8 --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --max-position-embeddings 131072
-      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 500000
-      flags         --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
+      flags         --overlap-grad-reduce --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 126
+      flags         --hidden-size 16384 --ffn-hidden-size 53248 --num-attention-heads 128
+      flags         --kv-channels 128 --group-query-attention --num-query-groups 8 --swiglu
+      flags         --normalization RMSNorm --disable-bias-linear --untie-embeddings-and-output-weights
+      flags         --max-position-embeddings 131072 --eval-interval 1000 --position-embedding-type rope
+      flags         --rotary-base 500000 --hidden-dropout 0 --attention-dropout 0 --save $CHECKPOINT_DIR
       flags         --load $CHECKPOINT_DIR --save-interval 400 --exit-signal-handler
       flags         --dist-ckpt-optim-fully-reshardable --eval-iters 0 --split 100,0,0
       flags         --save-retain-interval 400

@@ -263,15 +263,15 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --expert-model-parallel-size $EP_SIZE --expert-tensor-parallel-size $ETP_SIZE
       flags         --pipeline-model-parallel-layout $PIPELINE_LAYOUT --seq-length $SEQ_LEN
       flags         --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16 --overlap-grad-reduce
-      flags         --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 48 --hidden-size 2048 --ffn-hidden-size 6144 --num-attention-heads 32
-      flags         --kv-channels 128 --qk-layernorm --group-query-attention --num-query-groups 4
-      flags         --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
-      flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
-      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 48 --hidden-size 2048
+      flags         --ffn-hidden-size 6144 --num-attention-heads 32 --kv-channels 128 --qk-layernorm
+      flags         --group-query-attention --num-query-groups 4 --swiglu --normalization RMSNorm
+      flags         --disable-bias-linear --untie-embeddings-and-output-weights --num-experts 128
+      flags         --moe-router-topk 8 --moe-ffn-hidden-size 768 --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 1000000
+      flags         --norm-epsilon 1e-06 --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
       flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 4000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1792000
@@ -282,15 +282,15 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --expert-model-parallel-size $EP_SIZE --expert-tensor-parallel-size $ETP_SIZE
       flags         --pipeline-model-parallel-layout $PIPELINE_LAYOUT --seq-length $SEQ_LEN
       flags         --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16 --overlap-grad-reduce
-      flags         --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 48 --hidden-size 2048 --ffn-hidden-size 6144 --num-attention-heads 32
-      flags         --kv-channels 128 --qk-layernorm --group-query-attention --num-query-groups 4
-      flags         --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
-      flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
-      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 48 --hidden-size 2048
+      flags         --ffn-hidden-size 6144 --num-attention-heads 32 --kv-channels 128 --qk-layernorm
+      flags         --group-query-attention --num-query-groups 4 --swiglu --normalization RMSNorm
+      flags         --disable-bias-linear --untie-embeddings-and-output-weights --num-experts 128
+      flags         --moe-router-topk 8 --moe-ffn-hidden-size 768 --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 1000000
+      flags         --norm-epsilon 1e-06 --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
       flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 8000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1792000
@@ -300,15 +300,15 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --expert-model-parallel-size $EP_SIZE --expert-tensor-parallel-size $ETP_SIZE
       flags         --num-virtual-stages-per-pipeline-rank $VPP_SIZE --seq-length $SEQ_LEN
       flags         --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16 --overlap-grad-reduce
-      flags         --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 48 --hidden-size 2048 --ffn-hidden-size 6144 --num-attention-heads 32
-      flags         --kv-channels 128 --qk-layernorm --group-query-attention --num-query-groups 4
-      flags         --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
-      flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
-      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 48 --hidden-size 2048
+      flags         --ffn-hidden-size 6144 --num-attention-heads 32 --kv-channels 128 --qk-layernorm
+      flags         --group-query-attention --num-query-groups 4 --swiglu --normalization RMSNorm
+      flags         --disable-bias-linear --untie-embeddings-and-output-weights --num-experts 128
+      flags         --moe-router-topk 8 --moe-ffn-hidden-size 768 --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 1000000
+      flags         --norm-epsilon 1e-06 --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
       flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 10000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1790000
@@ -320,15 +320,15 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --pipeline-model-parallel-layout $PIPELINE_LAYOUT --seq-length $SEQ_LEN
       flags         --train-iters $TRAIN_ITERS --use-distributed-optimizer --recompute-granularity full
       flags         --recompute-num-layers $RECOMPUTE_LAYERS --bf16 --overlap-grad-reduce
-      flags         --overlap-param-gather --recompute-method block --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 48 --hidden-size 2048 --ffn-hidden-size 6144 --num-attention-heads 32
-      flags         --kv-channels 128 --qk-layernorm --group-query-attention --num-query-groups 4
-      flags         --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
-      flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
-      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --overlap-param-gather --recompute-method block --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 48 --hidden-size 2048
+      flags         --ffn-hidden-size 6144 --num-attention-heads 32 --kv-channels 128 --qk-layernorm
+      flags         --group-query-attention --num-query-groups 4 --swiglu --normalization RMSNorm
+      flags         --disable-bias-linear --untie-embeddings-and-output-weights --num-experts 128
+      flags         --moe-router-topk 8 --moe-ffn-hidden-size 768 --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 1000000
+      flags         --norm-epsilon 1e-06 --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
       flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 2000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1790000
@@ -338,15 +338,15 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       flags         --expert-model-parallel-size $EP_SIZE --expert-tensor-parallel-size $ETP_SIZE
       flags         --num-virtual-stages-per-pipeline-rank $VPP_SIZE --seq-length $SEQ_LEN
       flags         --train-iters $TRAIN_ITERS --use-distributed-optimizer --bf16 --overlap-grad-reduce
-      flags         --overlap-param-gather --lr-warmup-iters $LR_WARMUP_ITERS
-      flags         --lr-decay-iters $LR_DECAY_ITERS --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR
-      flags         --num-layers 48 --hidden-size 2048 --ffn-hidden-size 6144 --num-attention-heads 32
-      flags         --kv-channels 128 --qk-layernorm --group-query-attention --num-query-groups 4
-      flags         --swiglu --normalization RMSNorm --disable-bias-linear
-      flags         --untie-embeddings-and-output-weights --num-experts 128 --moe-router-topk 8
-      flags         --moe-ffn-hidden-size 768 --max-position-embeddings 4096 --eval-interval 1000
-      flags         --position-embedding-type rope --rotary-base 1000000 --norm-epsilon 1e-06
-      flags         --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
+      flags         --overlap-param-gather --override-opt-param-scheduler
+      flags         --lr-warmup-iters $LR_WARMUP_ITERS --lr-decay-iters $LR_DECAY_ITERS
+      flags         --lr-decay-style $LR_DECAY_STYLE --min-lr $MIN_LR --num-layers 48 --hidden-size 2048
+      flags         --ffn-hidden-size 6144 --num-attention-heads 32 --kv-channels 128 --qk-layernorm
+      flags         --group-query-attention --num-query-groups 4 --swiglu --normalization RMSNorm
+      flags         --disable-bias-linear --untie-embeddings-and-output-weights --num-experts 128
+      flags         --moe-router-topk 8 --moe-ffn-hidden-size 768 --max-position-embeddings 4096
+      flags         --eval-interval 1000 --position-embedding-type rope --rotary-base 1000000
+      flags         --norm-epsilon 1e-06 --hidden-dropout 0 --attention-dropout 0 --moe-grouped-gemm
       flags         --moe-token-dispatcher-type alltoall --moe-aux-loss-coeff 0.001
       flags         --save $CHECKPOINT_DIR --load $CHECKPOINT_DIR --save-interval 5000
       flags         --exit-signal-handler --eval-iters 0 --split 100,0,0 --save-retain-interval 1790000

@@ -196,9 +196,8 @@ def _checkpoint_space(solution: Solution) -> Iterator[str]:
     largest = max(runs.values(), key=total_gib)
     kept = sum(job.checkpoints_kept or 0 for job in largest)
     each, total = disk_size(total_gib(largest) / kept), disk_size(total_gib(largest))
-    subject = "The run keeps" if len(runs) == 1 else "A run keeps up to"
     advice = "" if largest[0].keep_checkpoints else " Limit that with launch.keep_checkpoints."
-    yield f"A checkpoint takes {each}. {subject} {kept:,}, or {total}.{advice}"
+    yield f"A checkpoint takes {each}. A run keeps up to {kept:,}, or {total}.{advice}"
 
 
 def _ranges(jobs: Sequence[Job]) -> str:

@@ -38,7 +38,9 @@ class Bridge(Behaviour):
         """A recipe may hold any layout, so all of it is stated, also what is off."""
         job = context.job
         groups = _layout(job) | _recompute(job.training) | _overlap(job.training)
-        groups["continues"] = when(job.continues, "scheduler.override_opt_param_scheduler=true")
+        groups["continues"] = when(
+            job.continues or job.schedule, "scheduler.override_opt_param_scheduler=true"
+        )
         groups["trial"] = when(job.is_trial, "logger.log_interval=1")
         if job.schedule:
             groups["warm-up in steps"] = ("scheduler.lr_warmup_fraction=null",)

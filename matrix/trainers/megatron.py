@@ -37,6 +37,7 @@ _OWN_LENGTH = (
     *("--phase-transition-iterations", "--override-ckpt-iteration"),
 )
 _IN_STEPS = ("--lr-decay-iters", "--lr-wsd-decay-iters")  # it refuses these with --train-samples
+_KEEP_SCHEDULER = "--use-checkpoint-opt-param-scheduler"
 _ASKS_FOR_EVALUATION = ("--eval-iters", "--eval-interval", "--full-validation", "--valid-data-path")
 
 # How hand-written commands and configs of Megatron, its forks and NeMo name these, with
@@ -98,6 +99,11 @@ class Megatron(Behaviour):
         elif training.recompute == "full":
             every_layer = ("--recompute-method", "uniform", "--recompute-num-layers", "1")
             groups["full !recompute_layers"] = every_layer
+        # Otherwise its scheduler refuses another total of steps than the checkpoint's.
+        may_grow = context.job.schedule and context.saves and not context.user_gave(_KEEP_SCHEDULER)
+        groups["continues"] = when(
+            context.job.continues or may_grow, "--override-opt-param-scheduler"
+        )
         if training.has_fp8_weights:
             reuses_buffer = when(
                 training.precision == "mxfp8", "--reuse-grad-buf-for-mxfp8-param-ag"
@@ -220,11 +226,7 @@ def _counts_samples(context: Context) -> bool:
 
 def _continuing_flags(context: Context) -> Groups:
     job, counts_samples = context.job, _counts_samples(context)
-    groups = {
-        # Otherwise its scheduler refuses another total of steps than the checkpoint's.
-        "continues": ("--override-opt-param-scheduler",),
-        "continues data": _length_flags(context),
-    }
+    groups = {"continues data": _length_flags(context)}
     if counts_samples and context.user_gave("--lr-warmup-iters"):
         groups["continues warm-up"] = ("--lr-warmup-iters", "0")
     if job.schedule or context.user_gave("--train-samples", "--lr-decay-iters"):

@@ -17,7 +17,7 @@ def test_thresholds_are_tokens():
 def test_a_schedule_stands_in_for_the_global_batch_and_trains_the_tokens_asked_for():
     solution = megatron('--step-batch-size-schedule "0:64 640K:256"', tokens="3200K")
     (words,) = flags(solution).values()
-    [warning] = solution.problems
+    [warning] = (problem for problem in solution.problems if problem.severity != "note")
     assert "add --train-samples 3200," in warning.hint
     assert "--global-batch-size" not in words
     # 640 samples in 10 steps of 64, and the other 2,560 in 10 steps of 256.
