@@ -6,9 +6,11 @@ from pathlib import Path
 
 from matrix.check.launch.solution import check_launch
 from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.measurements.file import load_evidence
 from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.types import Spec
+from matrix.plan.tuning.jobs import candidate_trials
 from matrix.run.targets import gitlab
 from matrix.run.targets.generated import Options
 from matrix.run.targets.own_shell import has_shell
@@ -28,7 +30,10 @@ def solve(
     `evidence` defaults to the measurements beside the spec. With `candidates`, each job gives way
     to short trials of that many of its best layouts.
     """
-    solution = attempt(spec, evidence, skip_infeasible=skip_infeasible, candidates=candidates)
+    evidence = load_evidence(spec.path) if evidence is None else evidence
+    solution = attempt(spec, evidence, skip_infeasible=skip_infeasible)
+    if candidates:
+        solution = candidate_trials(solution, evidence, candidates)
     solution = replace(solution, problems=(*solution.problems, *gitlab.check_jobs(solution)))
     if has_errors(solution.problems):
         raise NoSolution(*solution.problems)

@@ -16,6 +16,7 @@ from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.load import load_spec
 from matrix.plan.spec.selection import select
 from matrix.plan.spec.types import Spec
+from matrix.plan.tuning.jobs import candidate_trials
 from matrix.text.limits import MAX_NODES
 from matrix.text.numbers import Rate, may_be_several, parse_count
 from matrix.text.problem import Problem
@@ -67,8 +68,12 @@ class Selection(NamedTuple):
     candidates: int | None
 
     def load(self, backend: str | None = None) -> tuple[Spec, Evidence]:
-        spec = select(
-            load_spec(self.spec, backend),
+        spec = self.narrow(load_spec(self.spec, backend))
+        return spec, load_evidence(spec.path)
+
+    def narrow(self, spec: Spec) -> Spec:
+        return select(
+            spec,
             nodes=self._node_counts(),
             node_types=_items("--node-type", self.node_types),
             phases=_items("--phase", self.phases),
@@ -76,15 +81,14 @@ class Selection(NamedTuple):
             rates=self._rates(),
             only=self._only(),
         )
-        return spec, load_evidence(spec.path)
 
     def solve(
         self, spec: Spec, evidence: Evidence, check: Callable[[Solution], Iterable[Problem]]
     ) -> Solution:
         """The jobs that have a solution; the others are among its problems, with a target's."""
-        solution = attempt(
-            spec, evidence, skip_infeasible=self.skip_infeasible, candidates=self.candidates
-        )
+        solution = attempt(spec, evidence, skip_infeasible=self.skip_infeasible)
+        if self.candidates:
+            solution = candidate_trials(solution, evidence, self.candidates)
         return replace(solution, problems=(*solution.problems, *check(solution)))
 
     def flags(self, spec: Spec) -> list[str]:

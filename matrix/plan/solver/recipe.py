@@ -31,7 +31,7 @@ def complete_jobs(
         job = replace(
             job,
             schedule=None if isinstance(schedule, Problem) else schedule,
-            save_steps=intervals.get(_first_of_run(request), job.save_steps),
+            save_steps=intervals.get(first_of_run(request), job.save_steps),
         )
         if job.continues and (parent := request.parent):
             has_new_data = _data_of(request, job) != _data_of(parent, completed[parent])
@@ -91,7 +91,7 @@ def _checkpoints_kept(context: Context) -> int | None:
     return min(saved, behaviour.most_checkpoints(context) or saved)
 
 
-def _first_of_run(request: Request) -> Request:
+def first_of_run(request: Request) -> Request:
     while request.phase.continues and request.parent:
         request = request.parent
     return request
@@ -102,7 +102,7 @@ def _shared_save_intervals(jobs: Mapping[Request, Job]) -> dict[Request, int]:
     shortest: dict[Request, int] = {}
     for request, job in jobs.items():
         if job.save_steps and behaviour_of(job.trainer).SAVE_INTERVAL_IS_FIXED:
-            first = _first_of_run(request)
+            first = first_of_run(request)
             shortest[first] = min(shortest.get(first, job.save_steps), job.save_steps)
     return shortest
 

@@ -13,14 +13,13 @@ from matrix.plan.estimate.parameters import active_parameters, count_parameters
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.measurements.file import load_evidence
 from matrix.plan.solver.after import check_after
-from matrix.plan.solver.choose import Choice, memory_of
+from matrix.plan.solver.choose import Choice
 from matrix.plan.solver.clock import check_time, time_limit_min, with_restarts
 from matrix.plan.solver.context import trainer_context
-from matrix.plan.solver.recipe import check_recipe, complete_jobs, complete_trial
+from matrix.plan.solver.recipe import check_recipe, complete_jobs
 from matrix.plan.solver.request import LONGEST_NAME, Request
 from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, check_budget
-from matrix.plan.solver.space import SearchSpace
 from matrix.plan.solver.sweep import expand
 from matrix.plan.solver.variables import (
     INIT_VARIABLE,
@@ -28,16 +27,14 @@ from matrix.plan.solver.variables import (
     node_variables,
     own_variables,
 )
-from matrix.plan.solver.whole_run import Held, RunSolver, check_continues, space_within_run
+from matrix.plan.solver.whole_run import Held, RunSolver, check_continues
 from matrix.plan.spec.selection import select
 from matrix.plan.spec.types import Spec
-from matrix.text.numbers import HOUR, about
+from matrix.text.numbers import about
 from matrix.text.problem import Location, NoSolution, Problem, has_errors
-from matrix.text.wording import count, listing, slug
+from matrix.text.wording import listing, slug
 from matrix.trainers import behaviour_of
 
-TRIAL_STEPS = 30  # enough for a median once warm-up is dropped
-_NOT_FOR_TRIALS = ("time-limit", "reshard", "schedule", "data")  # rules about whole runs
 _MOST_NAMED_IN_A_WARNING = 4
 _MOST_SAMPLES_IN_A_BATCH = 131_072  # LAMB's largest, in arXiv:1904.00962
 _USUAL_SEQ_LEN = 1024
@@ -54,14 +51,11 @@ def attempt(
     evidence: Evidence | None = None,
     *,
     skip_infeasible: bool = False,
-    candidates: int | None = None,
 ) -> Solution:
     """As `matrix.solve`, but errors come back as problems, beside the jobs that have a solution."""
     evidence = load_evidence(spec.path) if evidence is None else evidence
     choices = RunSolver(evidence).solve(expand(spec), recorded={})
     solution = _solve_jobs(spec, choices, evidence, skip_infeasible)
-    if candidates:
-        solution = _trials(solution, evidence, candidates)
     problems = (*check_budget(solution), *_check_counts(spec))
     return replace(solution, problems=solution.problems + problems)
 
@@ -164,10 +158,10 @@ def _build_jobs(
     searches: dict[str, Search] = {}
     for request, choice in choices.items():
         if setup := choice.setup:
-            name = _job_name(spec, request, setup, taken=searches)
+            name = job_name(spec, request, setup, taken=searches)
             searches[name] = choice.search
             earlier = jobs.get(request.parent) if request.parent else None
-            jobs[request] = _build_job(spec, request, setup, choice.memory, evidence, name, earlier)
+            jobs[request] = build_job(spec, request, setup, choice.memory, evidence, name, earlier)
     return jobs, searches
 
 
@@ -177,17 +171,17 @@ def _as_skipped(problem: Problem) -> Problem:
     return replace(problem, severity="warning", message=f"skipped {problem.message}")
 
 
-def _job_name(
-    spec: Spec, request: Request, setup: Setup, taken: Container[str], trial: int = 0
+def job_name(
+    spec: Spec, request: Request, setup: Setup, taken: Container[str], short_run: str = ""
 ) -> str:
     """`bert--DGX1_4x8x16x128`, or `bert--DGX1_n4p2`; then the layout and the sweep point.
 
-    It depends only on the jobs of its own node type and count.
+    It depends only on the jobs of its own node type and count. A short run's label ends it.
     """
     is_first = request.phase.name == spec.phases[0].name
     phase = slug(request.phase.name)
     phase = f"p{phase}" if phase.isdigit() else phase
-    if is_first and request.nodes == 1 and not trial:
+    if is_first and request.nodes == 1 and not short_run:
         size = ""
     elif request.trainer.naming == "nodes":
         joint = "" if request.phase.name.isdigit() else "_"
@@ -204,7 +198,7 @@ def _job_name(
         training.sharding if training.sharding != usual.sharding else "",
         f"recompute-{training.recompute}" if training.recompute != usual.recompute else "",
     ]
-    start, end = "_".join(filter(None, parts)), f"_trial{trial}" if trial else ""
+    start, end = "_".join(filter(None, parts)), f"_{short_run}" if short_run else ""
     name = "_".join(filter(None, (start, request.suffix))) + end
     while (short := _within_limit(name, start, request)) in taken:
         name += f"_{phase}"
@@ -218,7 +212,7 @@ def _within_limit(name: str, start: str, request: Request) -> str:
     return start + shortened(name.removeprefix(start), LONGEST_NAME - len(start))
 
 
-def _build_job(
+def build_job(
     spec: Spec,
     request: Request,
     setup: Setup,
@@ -362,58 +356,3 @@ def _check_auto(request: Request, job: Job, parent: Job | None) -> Iterator[Prob
             message = f"auto changes {listing(changed, 'and')} from the phase before"
             hint = "unless your trainer can reshard its checkpoint, give both phases one layout"
             yield Problem("reshard", "warning", message, hint=hint, key=changed[0])
-
-
-def _trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
-    """Up to `most` short jobs in place of each, so that the cluster can settle close calls.
-
-    They stand alone, share no checkpoint, and never restart.
-    """
-    spec = replace(solution.spec, policy=replace(solution.spec.policy, restarts=0))
-    jobs: list[Job] = []
-    requests: dict[str, Request] = {}
-    searches: dict[str, Search] = {}
-    found: list[JobProblem] = []
-    # The rate has no bearing on speed or memory, so one is enough.
-    distinct = {(job.phase, solution.requests[job.name].space): job for job in solution}
-    continued = {job.needs for job in solution if job.continues}
-    for whole in distinct.values():
-        request, search = solution.requests[whole.name], solution.searches[whole.name]
-        if whole.continues or whole.name in continued:
-            search = Search(space_within_run(request, whole), evidence)
-        setups = search.shortlist(most)
-        if len(setups) < most:
-            found.append((_too_few(request.space, len(setups)), request, None))
-        # With no estimate to set it, the limit would be that of the whole run, or none.
-        limit_min = None if setups[0].can_estimate else min(request.time_limit_min or HOUR, HOUR)
-        for rank, setup in enumerate(setups, start=1):
-            name = _job_name(spec, request, setup, taken=requests, trial=rank)
-            point = [slug(request.phase.name), request.suffix, f"trial{rank}"]
-            trial = replace(
-                request,
-                phase=replace(request.phase, steps=TRIAL_STEPS, tokens=None, after=()),
-                time_limit_min=limit_min,
-                sweep="_".join(filter(None, point)),
-                parent=None,
-            )
-            requests[name], searches[name] = trial, search
-            job = _build_job(spec, trial, setup, memory_of(setup, evidence), evidence, name)
-            jobs.append(complete_trial(spec, trial, job))
-    problems = [problem for problem in solution.problems if problem.rule not in _NOT_FOR_TRIALS]
-    problems += [*group_problems(found), *_check_trials_end(spec)]
-    return Solution(spec, tuple(jobs), tuple(problems), requests, searches, are_trials=True)
-
-
-def _too_few(space: SearchSpace, found: int) -> Problem:
-    fixed = space.is_bounded and not space.auto
-    message = f"only {count(found, 'candidate')} to try"
-    hint = "the spec or a pin fixes the layout and the micro batch" if fixed else ""
-    return Problem("trial", "note", message, hint=hint, key="name")
-
-
-def _check_trials_end(spec: Spec) -> Iterator[Problem]:
-    trainer = spec.trainer
-    by_flag = spec.launch.command and spec.launch.flags and "steps" in trainer.fact_flags
-    if not (trainer.setting("steps") or by_flag):
-        message = f"{trainer.name} has no setting for steps, so only its time limit ends a trial"
-        yield Problem("trial", "warning", message, hint="its log is still worth recording")

@@ -23,6 +23,12 @@ _SET_BY_THE_RUNNER = (
     *("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "PYTHONUNBUFFERED"),
 )
 
+# Bash runs a DEBUG trap before each command, also in functions and sourced files under `set -T`.
+# So whatever the setup lines assign to CHECKPOINT_DIR, the next command sees the trial's own.
+_KEEP_CHECKPOINT_DIR = (
+    "JOBMATRIX_TRIAL_DIR=$CHECKPOINT_DIR; set -T; trap 'CHECKPOINT_DIR=$JOBMATRIX_TRIAL_DIR' DEBUG"
+)
+
 
 class JobLaunch(NamedTuple):
     """One job as the generated files and `submit` see it."""
@@ -92,7 +98,7 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
         mounts=launch.mounts,
         over_image=tuple(_over_image(launch, job, told)) if launch.image else (),
         defaults=dict(job.trainer.environment) if launch.command else {},
-        setup="\n".join(line.strip() for line in launch.setup),
+        setup=_setup(launch, job),
         environment=told.environment,
         file_name=told.file_name,
         file=told.file,
@@ -106,6 +112,11 @@ def _last_step(job: Job, variable: str) -> str:
     """The trainer's own variable where that holds it, so that an override applies."""
     text = str(job.last_step or "")
     return f"${variable}" if text and job.variables.get(variable) == text else text
+
+
+def _setup(launch: Launch, job: Job) -> str:
+    guard = [_KEEP_CHECKPOINT_DIR] if job.is_trial and launch.setup else []
+    return "\n".join([*guard, *(line.strip() for line in launch.setup)])
 
 
 def _command(launch: Launch) -> str:

@@ -5,6 +5,7 @@ from itertools import product
 
 import pytest
 
+from matrix import solve
 from matrix.plan.solver.solve import attempt, solve_moved
 from matrix.plan.spec.selection import select
 from matrix.text.numbers import divisors
@@ -65,7 +66,7 @@ def test_selecting_a_phase_changes_no_layout():
 
 def test_trials_try_only_layouts_that_the_other_phases_can_load():
     spec = load(LONG_CONTEXT.replace("32768, global_batch: 16", "4096, global_batch: 256"))
-    assert {job.dp for job in attempt(spec, candidates=4)} == {attempt(spec)[0].dp}
+    assert {job.dp for job in solve(spec, candidates=4)} == {attempt(spec)[0].dp}
 
 
 @pytest.mark.parametrize("command", ["plan", "render"])

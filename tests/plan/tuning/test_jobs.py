@@ -13,7 +13,7 @@ def test_without_an_estimate_a_trial_still_ends_within_the_hour():
 
 
 def test_fewer_trials_than_asked_for_are_explained():
-    [note] = messages(trials(), "note")
+    [note] = messages(trials({"max_micro_batch": None, "micro_batch": 2}), "note")
     assert "only 1 candidate to try" in note
     assert "fixes the layout and the micro batch" in note
     assert trials({"max_micro_batch": None, "seq_len": 128}, model="gpt2").problems == ()
