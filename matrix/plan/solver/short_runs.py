@@ -14,11 +14,12 @@ from matrix.core.setup import Setup
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.choose import memory_of
 from matrix.plan.solver.clock import time_limit_min
+from matrix.plan.solver.names import job_name
 from matrix.plan.solver.recipe import check_recipe, complete_trial
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, check_budget
-from matrix.plan.solver.solve import JobProblem, build_job, group_problems, job_name
+from matrix.plan.solver.solve import JobProblem, build_job, group_problems
 from matrix.plan.solver.variables import check_variables
 from matrix.plan.spec.types import Spec
 from matrix.text.expanded import Expanded

@@ -1,43 +1,34 @@
 """Solve every job of a spec."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from matrix.catalog.huggingface import UNKNOWN_ARCHITECTURE
-from matrix.core.batch import written_rate
 from matrix.core.estimates import Memory
 from matrix.core.job import Job
-from matrix.core.point import shortened
 from matrix.core.setup import Setup, unknown_node
-from matrix.plan.estimate.parameters import active_parameters, count_parameters
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.measurements.file import load_evidence
-from matrix.plan.solver.after import check_after
 from matrix.plan.solver.choose import Choice
-from matrix.plan.solver.clock import check_time, time_limit_min, with_restarts
+from matrix.plan.solver.clock import time_limit_min, with_restarts
 from matrix.plan.solver.context import trainer_context
-from matrix.plan.solver.recipe import check_recipe, complete_jobs
-from matrix.plan.solver.request import LONGEST_NAME, Request
+from matrix.plan.solver.job_checks import check_job, check_node_counts
+from matrix.plan.solver.names import job_name
+from matrix.plan.solver.recipe import complete_jobs
+from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, check_budget
 from matrix.plan.solver.sweep import expand
 from matrix.plan.solver.variables import (
-    INIT_VARIABLE,
-    check_variables,
     node_variables,
     own_variables,
 )
 from matrix.plan.solver.whole_run import Held, RunSolver, check_continues
 from matrix.plan.spec.selection import select
 from matrix.plan.spec.types import Spec
-from matrix.text.numbers import about
 from matrix.text.problem import Location, NoSolution, Problem, has_errors
-from matrix.text.wording import listing, slug
 from matrix.trainers import behaviour_of
 
 _MOST_NAMED_IN_A_WARNING = 4
-_MOST_SAMPLES_IN_A_BATCH = 131_072  # LAMB's largest, in arXiv:1904.00962
-_USUAL_SEQ_LEN = 1024
 _ORPHAN = Problem("skipped", "warning", "left out, since the phase before it is", key="name")
 _NO_FIRST_STEP = Problem(
     "continues", "error", "the phase that it continues has no solution", key="continues"
@@ -52,11 +43,11 @@ def attempt(
     *,
     skip_infeasible: bool = False,
 ) -> Solution:
-    """As `matrix.solve`, but errors come back as problems, beside the jobs that have a solution."""
+    """Solve every job of a spec. Errors are returned as problems, beside the jobs that solve."""
     evidence = load_evidence(spec.path) if evidence is None else evidence
     choices = RunSolver(evidence).solve(expand(spec), recorded={})
     solution = _solve_jobs(spec, choices, evidence, skip_infeasible)
-    problems = (*check_budget(solution), *_check_counts(spec))
+    problems = (*check_budget(solution), *check_node_counts(spec))
     return replace(solution, problems=solution.problems + problems)
 
 
@@ -93,7 +84,7 @@ def _stand_in(request: Request) -> Setup:
 
 
 def group_problems(found: Iterable[JobProblem]) -> list[Problem]:
-    """One for each cause, at its place in the spec, naming every job that it hits."""
+    """Merge the jobs' problems into one for each cause, which names every job that it affects."""
     causes: dict[tuple[Problem, Location | None], list[tuple[str, str | None]]] = {}
     for problem, request, name in found:
         cause = problem, request.where.get(problem.key)
@@ -130,7 +121,7 @@ def _solve_jobs(
                 problems.append(_NO_FIRST_STEP)
             if earlier and job.continues:
                 problems += check_continues(job, earlier)
-            problems += _check_job(spec, request, job, before)
+            problems += check_job(spec, request, job, before)
         if not request.phase.selected:
             continue
         if has_errors(problems):
@@ -171,47 +162,6 @@ def _as_skipped(problem: Problem) -> Problem:
     return replace(problem, severity="warning", message=f"skipped {problem.message}")
 
 
-def job_name(
-    spec: Spec, request: Request, setup: Setup, taken: Container[str], short_run: str = ""
-) -> str:
-    """`bert--DGX1_4x8x16x128`, or `bert--DGX1_n4p2`; then the layout and the sweep point.
-
-    It depends only on the jobs of its own node type and count. A short run's label ends it.
-    """
-    is_first = request.phase.name == spec.phases[0].name
-    phase = slug(request.phase.name)
-    phase = f"p{phase}" if phase.isdigit() else phase
-    if is_first and request.nodes == 1 and not short_run:
-        size = ""
-    elif request.trainer.naming == "nodes":
-        joint = "" if request.phase.name.isdigit() else "_"
-        size = f"n{request.nodes}" + ("" if is_first else joint + phase)
-    else:
-        factors = [setup.nodes, setup.node.gpus, setup.micro_batch]
-        factors += [setup.gradient_steps] if setup.gradient_steps > 1 else []
-        size = "x".join(map(str, factors))
-    training, usual = setup.training, setup.trainer.training
-    parts = [
-        f"{slug(spec.name)}--{slug(request.group.name)}",
-        size,
-        training.label,
-        training.sharding if training.sharding != usual.sharding else "",
-        f"recompute-{training.recompute}" if training.recompute != usual.recompute else "",
-    ]
-    start, end = "_".join(filter(None, parts)), f"_{short_run}" if short_run else ""
-    name = "_".join(filter(None, (start, request.suffix))) + end
-    while (short := _within_limit(name, start, request)) in taken:
-        name += f"_{phase}"
-    return short
-
-
-def _within_limit(name: str, start: str, request: Request) -> str:
-    """A long sweep point gives way to its checksum. Other long names are the user's to shorten."""
-    if len(name) <= LONGEST_NAME or not request.suffix:
-        return name
-    return start + shortened(name.removeprefix(start), LONGEST_NAME - len(start))
-
-
 def build_job(
     spec: Spec,
     request: Request,
@@ -221,6 +171,7 @@ def build_job(
     name: str,
     parent: Job | None = None,
 ) -> Job:
+    """Give a setup its learning rate, steps, estimates, restarts and variables."""
     phase, group, lr, steps = request.phase, request.group, request.lr, request.phase.steps
     if phase.tokens and phase.seq_len:
         steps = -(-phase.tokens // (setup.global_batch * phase.seq_len))
@@ -228,7 +179,7 @@ def build_job(
         lr = lr.scaled(setup.global_batch, scaling.base_batch, root=scaling.rule == "sqrt")
     speed = evidence.speed(setup, steps, group.price_per_gpu_hour) if setup.can_estimate else None
     continues = phase.continues and parent is not None
-    # Such a trainer counts on when its own script, or our flags for resuming, tell it to.
+    # Some trainers keep counting a later phase's steps from the checkpoint, if they load it.
     counts_on = spec.trainer.counts_on and (spec.launch.script or spec.policy.restarts)
     job = Job(
         name=name,
@@ -255,104 +206,3 @@ def build_job(
     if spec.policy.restarts:
         job = with_restarts(job, spec.policy)
     return replace(job, variables=node_variables(spec, group) | own_variables(job, request))
-
-
-def _check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> Iterator[Problem]:
-    yield from check_time(request, job)
-    yield from _check_auto(request, job, parent)
-    yield from _check_base_batch(request, job)
-    yield from check_recipe(spec, request, job)
-    yield from check_after(request, job)
-    yield from _check_init_from(request, job)
-    yield from _check_model_is_known(request)
-    yield from _check_tokens_per_parameter(request)
-    if job.setup.model.heads and not job.seq_len:
-        message = f"no seq_len is given, so the estimates assume {job.setup.seq_len:,}"
-        yield Problem("seq-len", "note", message, key="name")
-    setting = job.trainer.setting("lr_per_replica")
-    if setting and job.lr and written_rate(setting.holds, job.lr, job.dp).rounded > job.lr.rounded:
-        message = f"lr / dp has no finite decimal, so {setting.variable} holds its first 15 digits"
-        yield Problem("rounded-rate", "note", message, key="lr")
-    yield from check_variables(spec, request, job)
-
-
-def _check_counts(spec: Spec) -> Iterator[Problem]:
-    """Report several node counts that make no difference to any job."""
-    specs = [variant.spec for variant in spec.variants.values()] or [spec]
-    phases = (phase for each in specs for phase in each.phases)
-    if all(phase.nodes or "phase_nodes" in phase.sweep for phase in phases):
-        for group in spec.node_types:
-            if len(group.counts) > 1:
-                message = f"every phase has its own nodes, so all {group.name} runs are the same"
-                hint = "give the node type one count, or delete nodes from a phase"
-                yield Problem("nodes", "warning", message, group.where.get("nodes"), hint=hint)
-
-
-def _check_init_from(request: Request, job: Job) -> Iterator[Problem]:
-    """Report an `init_from` that nothing passes on. A user's script is taken to read it."""
-    launch = request.launch
-    texts = (*launch.words, *launch.setup, *job.variables.values())
-    is_passed = launch.flags and behaviour_of(job.trainer).CAN_INIT_FROM
-    is_named = any(INIT_VARIABLE in text for text in texts)
-    if job.init_from and launch.command and not (is_passed or is_named):
-        message = (
-            f"init_from does not reach {job.trainer.name}, so it would start from random weights"
-        )
-        hint = f'pass "${INIT_VARIABLE}" in the command'
-        yield Problem("init-from", "error", message, hint=hint, key="init_from")
-
-
-def _check_base_batch(request: Request, job: Job) -> Iterator[Problem]:
-    """Whether the base of `lr_scaling`, which counts samples, was meant in tokens."""
-    if not (scaling := request.phase.lr_scaling):
-        return
-    base, samples = scaling.base_batch, job.global_batch
-    is_nearer_tokens = (base / samples) ** 2 > (job.seq_len or _USUAL_SEQ_LEN)
-    if is_nearer_tokens and (request.phase.in_tokens or base > _MOST_SAMPLES_IN_A_BATCH):
-        message = (
-            f"base_batch counts samples, so lr is scaled by {samples:,} / {base:,} to {job.lr}"
-        )
-        hint = "if it is in tokens, write base_batch_tokens"
-        yield Problem("lr-scaling", "warning", message, hint=hint, key="lr_scaling")
-
-
-def _check_model_is_known(request: Request) -> Iterator[Problem]:
-    if not request.model and (name := request.facts.get("model")):
-        message = f"the architecture of {name} is not modelled, so there are no estimates"
-        hint = "nor is the layout checked against its shape, which the command must give itself"
-        yield Problem(UNKNOWN_ARCHITECTURE, "warning", message, hint=hint, key="model")
-
-
-def _check_tokens_per_parameter(request: Request) -> Iterator[Problem]:
-    if request.phase.tokens_per_parameter and (model := request.model) and model.experts:
-        active, total = active_parameters(model), count_parameters(model)
-        message = (
-            f"tokens_per_parameter counts the {about(active / 1e9, 3)}B active parameters "
-            f"of {model.name}, not all {about(total / 1e9, 3)}B"
-        )
-        yield Problem("tokens-per-parameter", "note", message, key="tokens_per_parameter")
-
-
-def _check_auto(request: Request, job: Job, parent: Job | None) -> Iterator[Problem]:
-    """What else `auto` has decided, beyond speed and memory."""
-    free = [key for key in request.auto if key in request.trainer.parallelism]
-    if request.phase.weak and (keys := [key for key in free if key in job.training.replica_sizes]):
-        message = "per_gpu_batch counts one replica, so auto decides the global batch too"
-        hint = f"give {listing(keys, 'and')} as numbers, or use global_batch"
-        yield Problem("weak-scaling", "warning", message, hint=hint, key="batch")
-    # Where it is known what a trainer cannot resume across, the whole run is held to just that.
-    if (
-        parent
-        and request.parent
-        and not (job.continues and behaviour_of(job.trainer).fixed_on_resume)
-    ):
-        changed = [
-            key
-            for key in ("tp", "pp", "ep", "vpp", "sharding")  # cp divides no weights
-            if key in (*request.auto, *request.parent.auto)
-            and getattr(job.training, key) != getattr(parent.training, key)
-        ]
-        if changed:
-            message = f"auto changes {listing(changed, 'and')} from the phase before"
-            hint = "unless your trainer can reshard its checkpoint, give both phases one layout"
-            yield Problem("reshard", "warning", message, hint=hint, key=changed[0])
