@@ -1,32 +1,31 @@
 """Score the memory estimate on published runs: `python -m benchmarks.memory [--rows]`.
 
-data/memory.csv was transcribed by a model; the measurements belong to each source's authors.
-Its columns are flags of `jobmatrix fit`, and `inferred` names the cells that were deduced, not
-read. `held_out` marks sources that played no part in choosing a formula or a constant, `modern`
-the runs with fp8, cp, experts or newer code, and `rank` a peak that is the last pipeline rank's.
-A modern run that also has a published speed is in data/modern-runs.csv instead.
+data/README.md describes the runs. Each peak is compared on the meter that its source read.
 """
 
 import inspect
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import median, quantiles
-from unittest.mock import patch
+from statistics import median
 
-from benchmarks.a100_sweep import trials
-from benchmarks.held_out import is_held_out
+from benchmarks.organisations import (
+    is_held_out,
+    organisation_of,
+    share_by_organisation,
+    typical_errors,
+)
 from benchmarks.speed_runs import (
     Run,
+    grouped,
     modern_runs,
     modern_setup,
     playbook_runs,
     published_runs,
     read_rows,
 )
-from matrix.catalog.trainers import find_runtime
+from benchmarks.tables import markdown
 from matrix.cli.fit import fit, fit_flags
 from matrix.core.estimates import Memory
 from matrix.core.setup import Setup
@@ -36,8 +35,6 @@ from matrix.plan.estimate.states import shards_optimizer
 
 SWITCHES = ("tied", "dropout", "sequence_parallel")
 METERS = {"nvidia-smi": "total_gib", "reserved": "reserved_gib", "allocated": "allocated_gib"}
-# Constants that rest on few runs, each with the value that turns it off.
-AUDITED = {"scratch_copies": 0, "autocasts_when_sharded": False, "idle_gib": 0}
 # These sources' code is fused or compiled, and they train without dropout.
 OWN_KERNELS = ("llmc", "mpt", "olmo", "tinyllama")
 
@@ -87,35 +84,29 @@ def peaks(scores: list[Score], **cells: str) -> list[Score]:
     return [s for s in scores if s.error is not None and cells.items() <= s.row.items()]
 
 
-def median_error(scores: list[Score]) -> float:
-    return median(abs(score.error) for score in peaks(scores))
+def by_organisation(scores: Iterable[Score]) -> dict[str, list[Score]]:
+    return grouped(scores, lambda score: organisation_of(score.row["source"]))
 
 
 def outcomes(scores: list[Score]) -> dict[str, list[Outcome]]:
-    def ran(runs: Iterable[Run]) -> list[Outcome]:
+    """Gather every run that is known to have worked, or to have run out of memory."""
+
+    def worked(runs: Iterable[Run]) -> list[Outcome]:
         return [(run.setup, False) for run in runs]
 
-    def reports(held_out: str) -> list[Outcome]:
-        return [(s.setup, s.failed) for s in scores if s.row["held_out"] == held_out]
-
-    def sweep(trainer: str) -> list[Outcome]:
-        return [(trial.setup, trial.step_s is None) for trial in trials(trainer)]
-
-    layouts = [
+    dense = [
         run
         for run in published_runs()
         if run.setup.training.used_axes or shards_optimizer(run.setup)
     ]
     return {
-        "Reports, held out": reports("yes"),
-        "A100 sweep, held out, as `generic`": sweep("generic"),
-        "the same, as `megatron`": sweep("megatron"),
-        "H100 sweep, held out": ran(playbook_runs()),
-        "Modern timed runs, held out": ran(run for run in modern_runs() if not run.for_fitting),
-        "Reports, in view": reports("no"),
-        "Modern timed runs, in view": ran(run for run in modern_runs() if run.for_fitting),
-        "Dense timed layouts": ran(layouts),
-        "the same, with their own kernels": [(_with_own_kernels(run), False) for run in layouts],
+        "Reports of memory": [(score.setup, score.failed) for score in scores],
+        "Tuned recipes with experts, fp8 or cp": worked(modern_runs()),
+        "Ultra-Scale Playbook": worked(playbook_runs()),
+        "Other dense layouts": worked(dense),
+        "The same, with `compiled` where it applies": [
+            (_with_own_kernels(run), False) for run in dense
+        ],
     }
 
 
@@ -132,87 +123,31 @@ def wrong_verdicts(runs: list[Outcome], failed: bool) -> tuple[int, int]:
     return verdicts.count("fits" if failed else "oom"), len(verdicts)
 
 
-def kind_rows(scores: list[Score]) -> Iterator[tuple[object, ...]]:
-    """What the margins and the ranges rest on: every peak but the modern held-out ones."""
-    yield "Kind", "Margin", "Range", "Peaks", "Lower quartile", "Within the range"
-    seen = peaks(scores, modern="no") + peaks(scores, modern="yes", held_out="no")
-    for kind in sorted({kind_of(score.setup) for score in seen}, key=lambda kind: kind.error):
-        errors = [score.error for score in seen if kind_of(score.setup) == kind]
-        within = sum(abs(error) <= kind.error for error in errors)
-        stated = f"{kind.margin:.0%}", f"{kind.error:.0%}"
-        yield kind.name, *stated, len(errors), f"{quantiles(errors)[0]:+.0%}", within
-
-
 def error_rows(groups: dict[str, list[Score]]) -> Iterator[tuple[object, ...]]:
-    yield "Peaks", "Runs", "Median error", "Bias", "Worst"
+    yield "Jobs", "Organisations", "Peaks", "Median error", "Mean", "In range"
     for title, scores in groups.items():
-        errors = [score.error for score in scores]
-        figures = f"{median(errors):+.0%}", f"{max(errors, key=abs):+.0%}"
-        yield title, len(errors), f"{median_error(scores):.1%}", *figures
+        each = by_organisation(scores).values()
+        errors = typical_errors([score.error for score in own] for own in each)
+        yield title, len(each), len(scores), *errors, share_in_range(scores)
 
 
-def by_age(scores: list[Score]) -> dict[str, list[Score]]:
-    unseen = peaks(scores, modern="yes", held_out="yes")
-    return {
-        "Modern, held out": unseen,
-        "of those, experts": [score for score in unseen if score.setup.model.experts],
-        "Modern, in view": peaks(scores, modern="yes", held_out="no"),
-        "Dense, held out": peaks(scores, modern="no", held_out="yes"),
-        "Dense, in view": peaks(scores, modern="no", held_out="no"),
-    }
-
-
-def by_source(scores: list[Score]) -> dict[str, list[Score]]:
-    groups: dict[str, list[Score]] = {}
-    for score in peaks(scores):
-        source = re.split("[ @]", score.row["source"])[0]
-        use = "held out" if score.row["held_out"] == "yes" else "in view"
-        groups.setdefault(f"{source}, {use}", []).append(score)
-    return dict(sorted(groups.items()))
+def share_in_range(scores: list[Score]) -> float:
+    each = by_organisation(scores).values()
+    return share_by_organisation([abs(s.error) <= s.memory.error for s in own] for own in each)
 
 
 def verdict_rows(scores: list[Score]) -> Iterator[tuple[object, ...]]:
-    yield "Runs", "Failed, called `fits`", "Ran, called `oom`"
+    yield "Runs", "Failed, called `fits`", "Worked, called `oom`"
     for title, runs in outcomes(scores).items():
         counts = (wrong_verdicts(runs, failed) for failed in (True, False))
         yield title, *(f"{wrong} of {total}" if total else "" for wrong, total in counts)
 
 
-def audit_rows(scores: list[Score]) -> Iterator[tuple[object, ...]]:
-    """The runs that each audited constant moves, scored with it and without."""
-    yield "Constant", "Runs", "Median error", "Failed, called `fits`", "Ran, called `oom`"
-    for name, off in AUDITED.items():
-        pairs = zip(scores, _scored_with(scores, **{name: off}), strict=True)
-        sides = list(
-            zip(*(pair for pair in pairs if pair[0].memory != pair[1].memory), strict=True)
-        )
-        errors = [f"{median_error(side):.0%}" for side in sides if peaks(side)]
-        missed, alarms = (
-            [str(sum((s.failed, s.memory.verdict) == wrong for s in side)) for side in sides]
-            for wrong in ((True, "fits"), (False, "oom"))
-        )
-        yield f"`{name}`", len(sides[0]), *map(" / ".join, (errors, missed, alarms))
-
-
-def _scored_with(scores: list[Score], **constants: object) -> list[Score]:
-    def changed(*arguments: str):
-        return replace(find_runtime(*arguments), **constants)
-
-    # A new trainer object keeps these out of the estimate's cache.
-    copies = [Score(s.row, replace(s.setup, trainer=replace(s.setup.trainer))) for s in scores]
-    with patch("matrix.plan.estimate.states.find_runtime", changed):
-        return [score for score in copies if score.memory]
-
-
-def markdown(rows: Iterable[tuple[object, ...]]) -> str:
-    header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
-    return "\n".join([header, "|---|" + "--:|" * header.count(" | "), *body])
-
-
 def tables(scores: list[Score]) -> list[str]:
-    """Those that docs/memory.md shows."""
-    found = kind_rows(scores), error_rows(by_age(scores)), verdict_rows(scores), audit_rows(scores)
-    return list(map(markdown, found))
+    """Make the tables that docs/memory.md shows."""
+    held_out = peaks(scores, held_out="yes")
+    kinds = grouped(held_out, lambda score: kind_of(score.setup).name)
+    return [markdown(error_rows({"all": held_out, **kinds})), markdown(verdict_rows(scores))]
 
 
 def main() -> None:
@@ -225,7 +160,13 @@ def main() -> None:
                 f"{row['id']:<16}{row['observation']:<10}{memory.verdict:<6}"
                 f"{memory.total_gib:6.1f} of {memory.capacity_gib:.1f} GiB {error}"
             )
-    print(markdown(error_rows(by_source(scores))), *tables(scores), sep="\n\n")
+    for held_out, title in (("no", "Shaped the estimate"), ("yes", "Held out")):
+        rows = [(title, "Peaks", "Median error", "Too high by")]
+        for name, own in by_organisation(peaks(scores, held_out=held_out)).items():
+            errors = [score.error for score in own]
+            rows.append((name, len(own), median(map(abs, errors)), median(errors)))
+        print(markdown(rows), end="\n\n")
+    print(*tables(scores), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,81 +1,75 @@
-"""Score the step-time model against published runs, as Markdown.
+"""Score the step-time model on published runs: `python -m benchmarks.speed`.
 
-Run: python -m benchmarks.speed [--left-out]
-`--left-out` refits without each fitted source in turn. That takes minutes, and the `bench` extra.
+Each run is predicted by constants that were fitted without its organisation. speed_fit.py makes
+those predictions, which takes minutes, and saves them.
 """
 
-import sys
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache
 from statistics import mean, median
 
+from benchmarks.organisations import share_by_organisation, typical_errors
 from benchmarks.speed_runs import (
+    LEFT_OUT_FILE,
     Run,
-    by_source,
-    median_error,
+    by_organisation,
+    factor_missed,
+    grouped,
     modern_runs,
-    percent_cells,
     published_runs,
 )
+from benchmarks.tables import markdown
 from matrix.core.setup import Setup
-from matrix.plan.estimate.fitted import relative_error
-from matrix.plan.estimate.speed import speed_at, step_seconds
+from matrix.plan.estimate.fitted import kind_of_job, relative_error
+from matrix.plan.estimate.speed import speed_at
 
 FLAT_MFU = 0.4
-# NVIDIA's BERT on 1, 4, 16 and 64 DGX-2H, and Llama 2 70B.
-WHOLE_RUNS = ("bert19-060", "bert19-061", "bert19-062", "bert19-063", "llama2-003")
-
-Ratios = Mapping[str, float]  # by a run's id: predicted over published throughput
 
 
-def flat_step_seconds(setup: Setup) -> float:
+@cache
+def left_out_ratios() -> dict[str, float]:
+    """By a run's id: predicted over published throughput."""
+    return json.loads(LEFT_OUT_FILE.read_bytes())
+
+
+def error(run: Run) -> float:
+    return left_out_ratios()[run.id] - 1
+
+
+def flat_error(run: Run) -> float:
+    return run.speed_ratio(_flat_step_seconds) - 1
+
+
+def _flat_step_seconds(setup: Setup) -> float:
     return speed_at(setup, 1).mfu / FLAT_MFU
 
 
 def is_in_range(run: Run) -> bool:
-    ratio = run.speed_ratio(step_seconds)
-    return max(ratio, 1 / ratio) <= 1 + relative_error(run.setup)
+    return factor_missed(left_out_ratios()[run.id]) <= relative_error(run.setup)
 
 
-def print_sources(title: str, runs: Sequence[Run], columns: Mapping[str, Ratios]) -> None:
-    def errors(group: Sequence[Run]) -> list[float]:
-        return [median_error(ratios[run.id] for run in group) for ratios in columns.values()]
-
-    print(f"\n| {title} | Runs | {' | '.join(columns)} | In range | Bias |")
-    print("|---|" + "--:|" * (len(columns) + 3))
-    sources = by_source(runs)
-    for name, group in (sources | {"**all runs**": runs}).items():
-        bias = median(run.speed_ratio(step_seconds) for run in group) - 1
-        cells = f"{percent_cells(errors(group))} | {mean(map(is_in_range, group)):.0%}"
-        print(f"| {name} | {len(group)} | {cells} | {bias:+.0%} |")
-    for average in (median, mean):
-        cells = percent_cells(map(average, zip(*map(errors, sources.values()), strict=True)))
-        print(f"| **{average.__name__} of sources** | | {cells} | | |")
+def kind_rows(runs: Sequence[Run]) -> Iterator[tuple[object, ...]]:
+    errors = "Median error", "Mean", "At 40% MFU"
+    yield "Jobs", "Organisations", "Runs", *errors, "In range", "In range, by run"
+    for kind, some in {"all": runs, **grouped(runs, lambda run: kind_of_job(run.setup))}.items():
+        groups = by_organisation(some).values()
+        errors = typical_errors(map(error, group) for group in groups)
+        flat, _ = typical_errors(map(flat_error, group) for group in groups)
+        in_range = share_by_organisation(map(is_in_range, group) for group in groups)
+        yield kind, len(groups), len(some), *errors, flat, in_range, mean(map(is_in_range, some))
 
 
-def print_runs(runs: Sequence[Run]) -> None:
-    print("\n| Run | GPUs | Published seconds | Estimated throughput |\n|---|--:|--:|--:|")
-    for run in runs:
-        error = run.speed_ratio(step_seconds) - 1
-        print(f"| {run.id} | {run.setup.gpus} | {run.seconds:,.1f} | {error:+.1%} |")
+def organisation_rows(runs: Sequence[Run]) -> Iterator[tuple[object, ...]]:
+    yield "Organisation", "Runs", "Median error", "Too fast by", "In range"
+    for name, group in by_organisation(runs).items():
+        errors, in_range = list(map(error, group)), float(mean(map(is_in_range, group)))
+        yield name, len(group), median(map(abs, errors)), median(errors), in_range
 
 
 def main() -> None:
-    dense, modern = published_runs(), modern_runs()
-    runs = dense + modern
-    columns = {
-        "Shipped": {run.id: run.speed_ratio(step_seconds) for run in runs},
-        "As `generic`": {run.id: run.as_generic().speed_ratio(step_seconds) for run in runs},
-        "Flat 40% MFU": {run.id: run.speed_ratio(flat_step_seconds) for run in runs},
-    }
-    if "--left-out" in sys.argv:
-        from benchmarks.speed_fit import left_out_ratios
-
-        columns["Left out"] = left_out_ratios(runs)
-    print("Median error in throughput. A positive bias means that the estimate is too fast.")
-    for name, some in (("Dense", dense), ("Modern", modern)):
-        print_sources(f"{name}, fitted", [run for run in some if run.for_fitting], columns)
-        print_sources(f"{name}, held out", [run for run in some if not run.for_fitting], columns)
-    print_runs([run for run in runs if run.id in WHOLE_RUNS or run.source == "llama3"])
+    runs = published_runs() + modern_runs()
+    print(markdown(organisation_rows(runs)), markdown(kind_rows(runs)), sep="\n\n")
 
 
 if __name__ == "__main__":

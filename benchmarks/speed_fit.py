@@ -1,10 +1,14 @@
 """Fit the step-time model's constants to published runs, and write them into the package.
 
 Run: python -m benchmarks.speed_fit    (needs the `bench` extra)
+
+It also fits them without each organisation in turn. Those errors set the ranges, and are saved
+for benchmarks/speed.py.
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from functools import partial
 from statistics import median
@@ -13,7 +17,17 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.special import expit, logit
 
-from benchmarks.speed_runs import TUNED, Run, by_source, grouped, modern_runs, published_runs
+from benchmarks.speed_runs import (
+    LEFT_OUT_FILE,
+    TUNED,
+    Run,
+    by_organisation,
+    by_source,
+    factor_missed,
+    grouped,
+    modern_runs,
+    published_runs,
+)
 from matrix.core.setup import Setup
 from matrix.plan.estimate.fitted import DENSE, FITTED_FILE, Constants, kind_of_job
 from matrix.plan.estimate.mfu import kinds_of_run
@@ -80,10 +94,10 @@ def _best_shifts(runs: Iterable[Run], start: np.ndarray | None = None) -> np.nda
 
 
 def left_out_ratios(runs: Sequence[Run]) -> dict[str, float]:
-    """By id: predicted over published throughput, by constants fitted without the run's source."""
+    """By id: predicted over published throughput, by a fit without the run's organisation."""
     ratios, whole = {}, _best_shifts(runs)
-    for source, group in by_source(runs).items():
-        others = (run for run in runs if run.source != source)
+    for name, group in by_organisation(runs).items():
+        others = (run for run in runs if run.organisation != name)
         shifts = _best_shifts(others, whole) if any(run.for_fitting for run in group) else whole
         step_time = partial(_step_seconds, _shifted_constants(shifts))
         ratios |= {run.id: run.speed_ratio(step_time) for run in group}
@@ -109,32 +123,38 @@ def _shift(name: str, value: float, by: float) -> float:
     return float(expit(logit(value) + by) if name in SHARES else value * np.exp(by))
 
 
-def covering_error(
-    runs: Sequence[Run], ratios: Mapping[str, float], coverage: float = COVERAGE
-) -> float:
-    """The least e for which that share of runs lies between x / (1 + e) and x (1 + e)."""
-    groups = by_source(runs).values()
-    errors = [max(ratios[run.id], 1 / ratios[run.id]) - 1 for group in groups for run in group]
+def covering_error(runs: Sequence[Run], ratios: Mapping[str, float]) -> float:
+    """Find the least e for which x / (1 + e) to x (1 + e) holds three runs in four.
+
+    Each organisation counts alike, but for those with very few runs.
+    """
+    groups = by_organisation(runs).values()
+    errors = [factor_missed(ratios[run.id]) for group in groups for run in group]
     weights = [1 / (len(group) + LONE_RUN_DISCOUNT) for group in groups for _ in group]
-    return float(np.quantile(errors, coverage, weights=weights, method="inverted_cdf"))
+    return float(np.quantile(errors, COVERAGE, weights=weights, method="inverted_cdf"))
 
 
 def by_kind(runs: Iterable[Run]) -> dict[str, list[Run]]:
     return grouped(runs, lambda run: kind_of_job(run.setup))
 
 
-def _range(runs: Sequence[Run], ratios: Mapping[str, float], least: float) -> dict[str, object]:
-    """For one kind of job: its error, and the GPUs and model families that several sources ran."""
-
-    def widespread(label):
-        sources = [name for group in by_source(runs).values() for name in set(map(label, group))]
-        return sorted({name for name in sources if sources.count(name) >= FEWEST_SOURCES})
-
+def ranges(runs: Sequence[Run], ratios: Mapping[str, float]) -> dict[str, dict[str, object]]:
+    """For each kind of job: its error, and the GPUs and model families that several sources ran."""
+    # Every kind's estimate has a dense model's terms, however well its few sources happen to agree.
+    least = covering_error(by_kind(runs)[DENSE], ratios)
     return {
-        "error": max(covering_error(runs, ratios), least),
-        "gpus": widespread(lambda run: run.setup.node.gpu.series),
-        "families": widespread(lambda run: run.setup.model.family),
+        kind: {
+            "error": max(covering_error(some, ratios), least),
+            "gpus": _widespread(some, lambda run: run.setup.node.gpu.series),
+            "families": _widespread(some, lambda run: run.setup.model.family),
+        }
+        for kind, some in by_kind(runs).items()
     }
+
+
+def _widespread(runs: Sequence[Run], label: Callable[[Run], str]) -> list[str]:
+    sources = Counter(name for group in by_source(runs).values() for name in set(map(label, group)))
+    return sorted(name for name, count in sources.items() if count >= FEWEST_SOURCES)
 
 
 def _usual_mfu(runs: Sequence[Run]) -> dict[str, dict[str, float]]:
@@ -159,23 +179,21 @@ def _rounded(data):
 
 
 def main() -> None:
-    # Held-out modern runs shape nothing, not even the ranges.
-    runs = published_runs() + [run for run in modern_runs() if run.for_fitting]
+    runs = published_runs() + modern_runs()
     fit, ratios = _shifted_constants(_best_shifts(runs)), left_out_ratios(runs)
     shared = asdict(fit.pop(DEFAULT))
-    # Every kind's estimate has a dense model's terms, however well its few sources happen to agree.
-    least = covering_error(by_kind(runs)[DENSE], ratios)
     fitted = {
         "constants": shared,
         "runtimes": {
             runtime: {name: value for name, value in asdict(own).items() if value != shared[name]}
             for runtime, own in fit.items()
         },
-        "ranges": {kind: _range(some, ratios, least) for kind, some in by_kind(runs).items()},
+        "ranges": ranges(runs, ratios),
         "mfu": _usual_mfu(runs),
     }
     FITTED_FILE.write_text(json.dumps(_rounded(fitted), indent=2) + "\n", encoding="utf-8")
-    print(f"wrote {FITTED_FILE}")
+    LEFT_OUT_FILE.write_text(json.dumps(_rounded(ratios), indent=0) + "\n", encoding="utf-8")
+    print(f"wrote {FITTED_FILE} and {LEFT_OUT_FILE}")
 
 
 if __name__ == "__main__":

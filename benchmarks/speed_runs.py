@@ -1,12 +1,6 @@
 """Published training runs, read from data/ as the estimator's own Setups.
 
-- throughput.csv: dense models in 16 or 32 bits. A row's `use` is `fit` or `check`; the constants
-  never see a `check` row. A run of two phases holds `first|second` in some cells.
-- modern-runs.csv: experts, fp8, cp and recent GPUs. held_out.py says whose rows may be fitted.
-- layout-sweep.csv: finished runs of Hugging Face's Ultra-Scale Playbook sweep (Apache-2.0) on
-  H100s, recovered from its published plot. They only rank layouts, and are never fitted.
-
-`assumed` names the cells that a source does not state, and `note` tells variants of a run apart.
+data/README.md describes the files, and says where they come from.
 """
 
 from __future__ import annotations
@@ -19,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
-from benchmarks.held_out import is_held_out
+from benchmarks.organisations import is_held_out, organisation_of
 from matrix.catalog.hardware import NodeType, find_gpu, find_node_type, node_of
 from matrix.catalog.models import Model, find_model, resolve_model
 from matrix.catalog.shape import EXPERT_KEYS, MLA_KEYS
@@ -29,7 +23,10 @@ from matrix.core.setup import Setup
 from matrix.plan.estimate.flops import PASSES, forward_flops
 
 DATA = Path(__file__).parent / "data"
+LEFT_OUT_FILE = DATA / "left-out.json"
 TUNED = "megatron-tuned"
+# A row may name a runtime in place of a trainer.
+_TRAINER_OF_RUNTIME = {TUNED: "megatron", "compiled": "generic"}
 _SHAPE = ("layers", "hidden", "heads", "kv_heads", "head_dim", "ffn", "vocab", "window")
 _NANOTRON = {
     "trainer": "megatron",
@@ -40,6 +37,7 @@ _NANOTRON = {
     "sequence_parallel": "yes",
 }
 
+Item = TypeVar("Item")
 Key = TypeVar("Key")
 Row = Mapping[str, str]
 StepTime = Callable[[Setup], float]
@@ -48,6 +46,7 @@ StepTime = Callable[[Setup], float]
 @dataclass(frozen=True)
 class Run:
     id: str
+    organisation: str
     for_fitting: bool
     phases: tuple[tuple[Setup, int], ...]  # each with its number of steps
     seconds: float  # what all those steps took
@@ -55,6 +54,7 @@ class Run:
 
     @property
     def source(self) -> str:
+        """The report that it comes from, of which an organisation may have several."""
         return self.id.partition("-")[0]
 
     @property
@@ -92,14 +92,14 @@ def playbook_runs() -> list[Run]:
         sharding = "zero1" if row["zero"] == "1" else "ddp"
         setup = row_setup({**row, **_NANOTRON, "sharding": sharding}, node)
         seconds = _tokens_per_gpu(setup) / float(row["tokens_per_s_per_gpu"])
-        runs.append(Run(f"playbook-{number}", False, ((setup, 1),), seconds, ""))
+        runs.append(Run(f"playbook-{number}", "huggingface", False, ((setup, 1),), seconds, ""))
     return runs
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
-    groups: dict[Key, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(key(run), []).append(run)
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 
@@ -107,8 +107,17 @@ def by_source(runs: Iterable[Run]) -> dict[str, list[Run]]:
     return grouped(runs, lambda run: run.source)
 
 
+def by_organisation(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    return grouped(runs, lambda run: run.organisation)
+
+
 def median_error(ratios: Iterable[float]) -> float:
     return median(abs(ratio - 1) for ratio in ratios)
+
+
+def factor_missed(ratio: float) -> float:
+    """Find the least e for which the range from x / (1 + e) to x (1 + e) holds the true value."""
+    return max(ratio, 1 / ratio) - 1
 
 
 def percent_cells(errors: Iterable[float]) -> str:
@@ -130,7 +139,8 @@ def _run(row: Row) -> Run:
         "tokens_per_s": tokens / value,
         "tokens_per_s_per_gpu": tokens / value / setup.gpus,
     }[row["metric"]]
-    return Run(row["id"], row["use"] == "fit", tuple(phases), seconds, row["note"])
+    organisation = organisation_of(row["source"])
+    return Run(row["id"], organisation, row["use"] == "fit", tuple(phases), seconds, row["note"])
 
 
 def _modern_run(row: Row) -> Run:
@@ -142,7 +152,8 @@ def _modern_run(row: Row) -> Run:
         masked = 0 if row["counts_masked"] == "yes" else PASSES * forward.attention / 2
         step_flops = setup.global_batch * (forward.training - masked)
         seconds = step_flops / setup.gpus / (1e12 * float(row["tflops_per_gpu"]))
-    return Run(row["id"], not is_held_out(row["source"]), ((setup, 1),), seconds, row["note"])
+    organisation, for_fitting = organisation_of(row["source"]), not is_held_out(row["source"])
+    return Run(row["id"], organisation, for_fitting, ((setup, 1),), seconds, row["note"])
 
 
 def _tokens_per_gpu(setup: Setup) -> float:
@@ -168,6 +179,8 @@ def row_setup(row: Row, node: NodeType) -> Setup:
     training = replace(
         trainer.training,
         overlap=row["overlap"] == "yes",
+        grad_precision=row.get("grad_precision") or None,
+        fp8_params=row.get("fp8_params") == "yes" or None,
         **{key: row[key] for key in CHOICES if row.get(key)},
         **{key: int(row[key]) for key in SIZE_KEYS if row.get(key)},
     )
@@ -181,9 +194,9 @@ def row_setup(row: Row, node: NodeType) -> Setup:
 
 @cache
 def _trainer(name: str, sequence_parallel: bool) -> Trainer:
-    trainer = (
-        replace(find_trainer("megatron"), runtime=name) if name == TUNED else find_trainer(name)
-    )
+    trainer = find_trainer(_TRAINER_OF_RUNTIME.get(name, name))
+    if name in _TRAINER_OF_RUNTIME:
+        trainer = replace(trainer, runtime=name)
     return replace(trainer, sequence_parallel=sequence_parallel)
 
 

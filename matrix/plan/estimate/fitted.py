@@ -75,7 +75,7 @@ def _untested_part(setup: Setup) -> str:
 
 
 def relative_error(setup: Setup) -> float:
-    """The error that held three runs of its kind in four, with their source out of the fit."""
+    """The error that held three runs of its kind in four, with their organisation not fitted."""
     ranges = fitted()["ranges"]
     # Assumed, since by definition no run measures it: an untested part adds a dense model's range.
     untested = ranges[DENSE]["error"] if _untested_part(setup) else 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from math import hypot, log2
+from math import log2
 from typing import Literal
 
 from matrix.catalog.models import Model
@@ -38,6 +38,9 @@ _MUON_FLOPS = 30  # a weight and row of its matrix: five Newton-Schulz rounds of
 # weight (8) and each state (8, or 2 in 8 bits) are read and written. LAMB takes two rounds.
 _UPDATE_BYTES = {"sgd": 24, "adam-8bit": 28, "adam": 40, "adamw": 40, "lamb": 56}
 _ONE_STATE_BYTES = 32
+# The head runs on the last pipeline rank, but in published sweeps it holds the others up by only
+# about half its time; many trainers give that rank fewer layers. The rest counts as shared evenly.
+_HEAD_ON_LAST_RANK = 0.5
 
 
 def estimate_speed(
@@ -115,9 +118,13 @@ class _Step:
         sparse = self._layer(has_experts=True) if model.expert_layers else {}
         dense_s, sparse_s = sum(dense.values()), sum(sparse.values())
 
-        # The slowest pipeline rank sets the pace. The last one also runs the head.
+        def head_seconds_of(rank: int) -> float:
+            shared = (1 - _HEAD_ON_LAST_RANK) / training.pp
+            return head_s * (shared + _HEAD_ON_LAST_RANK if rank == last else shared)
+
+        # The slowest pipeline rank sets the pace.
         pace_s, rank, dense_layers, sparse_layers = max(
-            (plain * dense_s + routed * sparse_s + (rank == last) * head_s, rank, plain, routed)
+            (plain * dense_s + routed * sparse_s + head_seconds_of(rank), rank, plain, routed)
             for rank, plain, routed in _distinct_ranks(model, setup.stage_layers, training.pp)
         )
         pp_s = self.network.pp_seconds(pace_s)
@@ -134,7 +141,7 @@ class _Step:
             name: steps * (dense_layers * dense.get(name, 0) + sparse_layers * sparse.get(name, 0))
             for name in dense or sparse
         } | {
-            "head and loss": steps * head_s * (rank == last),
+            "head and loss": steps * head_seconds_of(rank),
             "optimizer": self._update_seconds(share),
             "pp traffic": steps * pp_s + self.network.tied_embedding_seconds(),
             "pipeline bubble": bubble_s if last else 0,
@@ -210,7 +217,9 @@ class _Step:
             launches /= _PRODUCTS_PER_LAYER
         if training.sharding == "dataparallel":  # one Python process drives every GPU
             launches *= self.setup.node.gpus
-        host_s = _wait(launches * constants.launch_s, compute_s + tp_s + cp_s + ep_s)
+        # In published runs with experts, a larger micro batch gains little once the host keeps up.
+        sharpness = 4 if has_experts else 2
+        host_s = _wait(launches * constants.launch_s, compute_s + tp_s + cp_s + ep_s, sharpness)
         return {
             "tp traffic": tp_s,
             "cp traffic": cp_s,
@@ -253,9 +262,12 @@ class _Step:
         return updated * weight_s
 
 
-def _wait(other_s: float, own_s: float) -> float:
-    """For work beside one's own. Which is slower varies by kernel, so the maximum is a soft one."""
-    return hypot(own_s, other_s) - own_s
+def _wait(other_s: float, own_s: float, sharpness: int = 2) -> float:
+    """Find how long work waits for other work beside it.
+
+    Which is slower varies by kernel, so the two take a soft maximum of their times.
+    """
+    return float((own_s**sharpness + other_s**sharpness) ** (1 / sharpness) - own_s)
 
 
 @lru_cache(maxsize=1024)

@@ -178,10 +178,12 @@ class Search:
     def _splits(self, partial_layout: Training) -> Iterator[_Branch]:
         """Settle the micro batch, and the axes that never save memory."""
         space, largest = self.space, self._largest(partial_layout)
+        most_sizes = 1 if space.recomputes_only_to_fit(partial_layout) else None
         for training in space.mixes(partial_layout, *_ADD_MEMORY) if largest else ():
             if training == partial_layout or (self._is_valid(training) and self._divides(training)):
                 least = space.with_least_recompute(training)
-                for size in takewhile(lambda size: size <= largest, self._sizes(training)):
+                sizes = self._sizes(training)[:most_sizes]
+                for size in takewhile(lambda size: size <= largest, sizes):
                     rest = None if least == training else self._fewest_layers(training, size)
                     yield _Branch(cost(space.candidate(least, size)), training, size, rest)
 

@@ -93,6 +93,16 @@ class SearchSpace:
             return replace(training, recompute_layers=1)
         return training
 
+    def recomputes_only_to_fit(self, training: Training) -> bool:
+        """Whether `auto` must not choose this recompute for the sake of a larger micro batch.
+
+        With experts that trades a certain cost for fewer kernel launches, which is the least
+        certain part of the estimate. Under zero2 and zero3 it saves traffic too, so it may pay.
+        """
+        is_chosen = "recompute" in self.auto and training.recompute == "full"
+        saves_traffic = training.sharding in ("zero2", "zero3")
+        return is_chosen and self.setup.model.experts > 0 and not saves_traffic
+
     def allows(self, setup: Setup) -> bool:
         """Whether a setup of this job differs from the spec only in what that leaves open."""
         training, keys = setup.training, set(LAYOUT_KEYS)

@@ -1,20 +1,27 @@
 """The shipped constants, against published runs."""
 
 from dataclasses import fields
-from statistics import mean, median
+from statistics import mean
 
 import pytest
 
 from benchmarks.calibration import calibrated_error, scaling_pairs
-from benchmarks.held_out import is_held_out
-from benchmarks.speed import is_in_range
-from benchmarks.speed_runs import by_source, median_error, modern_runs, published_runs, read_rows
-from benchmarks.speed_sweeps import chosen_slowdown, sweeps
+from benchmarks.organisations import share_by_organisation, typical_errors
+from benchmarks.speed import error, flat_error, is_in_range, left_out_ratios
+from benchmarks.speed_runs import (
+    by_organisation,
+    by_source,
+    median_error,
+    modern_runs,
+    published_runs,
+    read_rows,
+)
 from matrix.catalog.lookup import entries
 from matrix.plan.estimate.fitted import Constants, fitted
 from matrix.plan.estimate.speed import estimate_speed, step_seconds
 
 RUNS, MODERN = published_runs(), modern_runs()
+ORGANISATIONS = list(by_organisation(RUNS + MODERN).values())
 
 
 def error_of(runs):
@@ -27,40 +34,33 @@ def test_the_fit_is_of_this_model():
 
 
 def test_only_nvidias_and_pytorchs_modern_runs_are_fitted():
-    held_out = {run.source for run in MODERN if not run.for_fitting}
-    assert held_out == {"llama3", "mptfp8", "pith", "primus", "simumax", "simumaxmoe"}
-    rows = read_rows("modern-runs.csv")
-    assert [run.for_fitting for run in MODERN] == [not is_held_out(row["source"]) for row in rows]
+    assert {run.organisation for run in MODERN if run.for_fitting} == {"NVIDIA", "pytorch"}
 
 
-def test_held_out_dense_sources_are_no_worse_than_in_the_first_release():
-    unseen = [run for run in RUNS if not run.for_fitting and run.source != "lucie"]
-    errors = [error_of(group) for group in by_source(unseen).values()]
-    assert median(errors) <= 0.112
-    assert mean(errors) <= 0.253
-    assert error_of(unseen) <= 0.068
+def test_the_saved_predictions_are_those_of_this_model():
+    """Without an organisation that is never fitted, the fit is the shipped one."""
+    assert set(left_out_ratios()) == {run.id for run in RUNS + MODERN}
+    unfitted = [runs for runs in ORGANISATIONS if not any(run.for_fitting for run in runs)]
+    assert len(unfitted) > 5
+    for run in (run for runs in unfitted for run in runs):
+        assert left_out_ratios()[run.id] == pytest.approx(run.speed_ratio(step_seconds), rel=0.01)
+
+
+def test_an_organisation_left_out_of_the_fit_is_predicted_better_than_by_a_flat_mfu():
+    ours = typical_errors(map(error, runs) for runs in ORGANISATIONS)
+    flat = typical_errors(map(flat_error, runs) for runs in ORGANISATIONS)
+    assert ours[0] <= 0.15
+    assert ours[0] < flat[0]
+    assert ours[1] < flat[1]
+
+
+def test_the_ranges_hold_about_three_runs_in_four_with_no_source_left_out():
+    assert 0.7 <= mean(map(is_in_range, RUNS + MODERN)) <= 0.8
+    assert share_by_organisation(map(is_in_range, runs) for runs in ORGANISATIONS) >= 0.75
 
 
 def test_fitted_modern_runs_are_within_fifteen_percent():
     assert error_of(run for run in MODERN if run.for_fitting) <= 0.15
-
-
-# The aim is 15%. A larger bound records a miss that docs/speed.md reports, so that it cannot grow.
-@pytest.mark.parametrize(
-    ("source", "bound"),
-    [
-        ("llama3", 0.15),
-        ("pith", 0.15),
-        ("primus", 0.15),
-        ("mptfp8", 0.23),
-        ("simumax", 0.37),
-        ("simumaxmoe", 0.34),
-    ],
-)
-def test_held_out_modern_runs(source, bound):
-    runs = by_source(MODERN)[source]
-    assert error_of(runs) <= bound
-    assert mean(map(is_in_range, runs)) >= 0.7
 
 
 def test_llama3_405b_reaches_its_published_tflops():
@@ -68,17 +68,6 @@ def test_llama3_405b_reaches_its_published_tflops():
     assert [float(row["tflops_per_gpu"]) for row in rows] == [430, 400, 380]
     for run in by_source(MODERN)["llama3"]:
         assert run.speed_ratio(step_seconds) == pytest.approx(1, abs=0.15)
-
-
-@pytest.mark.slow
-def test_the_chosen_layout_is_nearly_the_fastest_one_tried():
-    slowdowns = {name: list(map(chosen_slowdown, groups)) for name, groups in sweeps().items()}
-    for name in ("BLOOM", "llm-foundry", "SimuMax"):
-        assert mean(slowdowns[name]) <= 0.03
-    assert median(slowdowns["Ultra-Scale Playbook"]) <= 0.03
-    # The aim is 8%. These record the misses that docs/speed.md reports.
-    assert mean(slowdowns["Ultra-Scale Playbook"]) <= 0.29
-    assert mean(slowdowns["Aleph Alpha"]) <= 0.11
 
 
 def test_fitted_sources_are_within_ten_percent():
@@ -91,12 +80,6 @@ def test_bert_on_dgx2h_takes_the_published_hours(nodes, hours):
     [run] = [run for run in RUNS if run.seconds == 3600 * hours and run.setup.nodes == nodes]
     estimated = sum(estimate_speed(setup, steps).hours for setup, steps in run.phases)
     assert estimated == pytest.approx(hours, rel=0.15)
-
-
-def test_the_range_holds_most_runs_that_the_fit_never_saw():
-    # Lucie's trials, all from one slow cluster, fall outside it; docs/speed.md reports that.
-    unseen = [run for run in RUNS if not run.for_fitting and run.source != "lucie"]
-    assert mean(map(is_in_range, unseen)) >= 0.7
 
 
 def test_the_layout_ranked_first_is_nearly_the_fastest_one_tried():

@@ -52,10 +52,12 @@ def brute_force(spec):
         bare = Setup(spec.model, trainer, group.node, nodes, training, phase.seq_len, 1)
         if any(check_parallelism(bare)):
             continue
-        for micro in range(batch, 0, -1):
-            steps, remainder = divmod(batch, micro * bare.dp)
-            if remainder or schedule_needs(trainer, training, steps):
-                continue
+        splits = [
+            (n, batch // (n * bare.dp)) for n in range(1, batch + 1) if batch % (n * bare.dp) == 0
+        ]
+        splits = [split for split in splits if not schedule_needs(trainer, training, split[1])]
+        is_lean = training.sharding in ("ddp", "zero1") and training.recompute == "full"
+        for micro, steps in splits[:1] if is_lean and spec.model.experts else splits:
             layers = [None]
             if training.recompute == "full" and trainer.setting("recompute_layers"):
                 layers = [*range(1, max(bare.stage_layers)), None]
@@ -236,6 +238,21 @@ def test_more_replicas_are_not_offered_as_a_cure():
     [error] = messages(attempt(estimated(trainer="megatron")))
     assert "more nodes alone would not help; set tp, pp, " in error
     assert "sharding and recompute to auto" in error
+
+
+@pytest.mark.slow
+def test_a_mixture_of_experts_on_many_nodes_gets_expert_parallelism_and_no_recompute():
+    training = dict.fromkeys((*AXIS_NAMES, "recompute"), "auto") | {"sharding": "zero1"}
+    spec = estimated(
+        training=training | {"precision": "fp8"},
+        model="qwen3-30b-a3b",
+        phase={"seq_len": 4096, "global_batch": 4096},
+        trainer="megatron",
+        node_types={"DGXH200": {"nodes": 64}},
+    )
+    [job] = solve(spec)
+    assert job.ep > 1
+    assert job.training.recompute == "none"
 
 
 def test_a_tie_goes_to_the_simpler_layout():
