@@ -196,13 +196,15 @@ class Search:
             some = layers if layers < layers_in_a_stage else None
             return space.candidate(replace(training, recompute_layers=some), micro_batch)
 
-        def works(layers: int) -> bool:
-            setup = with_layers(layers)
-            return runs(setup, evidence) and not (
-                evidence.ran_out(setup) or self._is_doubted(setup)
-            )
+        def works(setup: Setup) -> bool:
+            is_ruled_out = evidence.ran_out(setup) or self._is_doubted(setup)
+            return runs(setup, evidence) and not is_ruled_out
 
-        setup = with_layers(bisect_left(range(layers_in_a_stage), True, lo=1, key=works))
+        plain = space.candidate(replace(training, recompute="none"), micro_batch)
+        if "none" in space.options["recompute"] and works(plain):
+            return
+        layers = range(layers_in_a_stage)
+        setup = with_layers(bisect_left(layers, True, lo=1, key=lambda n: works(with_layers(n))))
         yield _Branch(cost(setup), setup.training, micro_batch)
 
     def _is_valid(self, training: Training, errors_only: bool = False) -> bool:

@@ -34,7 +34,8 @@ def candidates(space: SearchSpace) -> list[Setup]:
     # A per_gpu_batch gives another global batch with another number of replicas.
     same_batch = (setup for setup in setups if setup.global_batch == chosen.global_batch)
     others = (s for s in same_batch if s != chosen and _may_fit(s, space, chosen))
-    return [chosen, *sorted(others, key=cost)]
+    useful = (setup for setup in others if not _recomputes_in_vain(setup, space))
+    return [chosen, *sorted(useful, key=cost)]
 
 
 def _layouts(space: SearchSpace, chosen: Setup) -> Iterator[Training]:
@@ -66,6 +67,17 @@ def _best_layouts(space: SearchSpace) -> Iterator[Training]:
                 yield layout
 
     return islice(distinct(), _LAYOUTS_A_SEARCH)
+
+
+def _recomputes_in_vain(setup: Setup, space: SearchSpace) -> bool:
+    """Whether recompute is open and saves nothing, as selective does beside flash attention."""
+    layout = setup.training
+    if layout.recompute == "none" or "none" not in space.options["recompute"]:
+        return False
+    plain = replace(setup, training=replace(layout, recompute="none", recompute_layers=None))
+    return (
+        setup.can_estimate and estimate_memory(setup).total_gib >= estimate_memory(plain).total_gib
+    )
 
 
 def _may_fit(setup: Setup, space: SearchSpace, chosen: Setup) -> bool:

@@ -64,7 +64,9 @@ def test_but_in_a_pipeline_it_grows_the_bubble():
 def test_a_plain_pipeline_idles_for_its_other_stages():
     parts = step_parts(job(trainer="deepspeed", pp=4, gradient_steps=12))
     layers = ("matrix products", "attention", "elementwise", "kernel launches", "pp traffic")
-    assert parts["pipeline bubble"] == pytest.approx(3 / 12 * sum(parts[name] for name in layers))
+    # The last rank has 5/8 of the head's time, and each of the other three 1/8.
+    other_rank_s = sum(parts[name] for name in layers) + parts["head and loss"] / 5
+    assert parts["pipeline bubble"] == pytest.approx(3 / 12 * other_rank_s)
 
 
 def test_the_fullest_of_uneven_stages_sets_the_pace():

@@ -69,6 +69,15 @@ def test_the_users_figure_bounds_the_micro_batch(key, sizes):
     assert [setup.micro_batch for setup in found] == sizes
 
 
+def test_no_trial_is_spent_on_recompute_that_is_not_needed():
+    spec = estimated(2, OPEN | {"recompute": "auto"}, phase={"seq_len": 4096}, trainer="megatron")
+    found = candidates(space_of(spec))
+    assert {setup.training.recompute for setup in found} == {"none", "full"}
+    for setup in first_trials(found):
+        plain = replace(setup.training, recompute="none", recompute_layers=None)
+        assert setup.training == plain or not fits(replace(setup, training=plain))
+
+
 def test_a_batch_for_each_gpu_gives_every_candidate_one_global_batch():
     phase = {"global_batch": None, "per_gpu_batch": 8}
     found = candidates(space_of(estimated(2, OPEN, phase=phase, trainer="megatron")))
