@@ -7,7 +7,6 @@
 # Phase 2: global batch 32,768; lr 4e-3; steps 1,563; sequence length 512
 # DGX1: nodes 1, 4 or 16; GPUs a node 8
 # DGX2: nodes 1, 4, 16 or 64; GPUs a node 16
-# Its jobs run the runner in .jobmatrix/, so commit that folder too.
 
 .bert_on_cluster: &BERT_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

@@ -6,7 +6,6 @@
 # Phase 1: global batch 32; lr 0.01; steps 2,400,000; sequence length 224
 # MI25x4: nodes 1; GPUs a node 4
 # DGX1: nodes 1; GPUs a node 8
-# Its jobs run the runner in .jobmatrix/, so commit that folder too.
 
 .googlenet_on_cluster: &GOOGLENET_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

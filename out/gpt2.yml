@@ -5,7 +5,6 @@
 #
 # Phase 1: global batch 480; lr 6e-4; steps 600,000; sequence length 1,024
 # DGXA100-40GB: nodes 1, 2 or 4; GPUs a node 8
-# Its jobs run the runner in .jobmatrix/, so commit that folder too.
 
 .gpt2_on_cluster: &GPT2_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

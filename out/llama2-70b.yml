@@ -6,7 +6,6 @@
 # Phase 1: global batch 1,024; lr 1.5e-4; steps 476,838; sequence length 4,096
 # DGXA100: nodes 16, 32, 64, 128 or 256; GPUs a node 8
 # DGXH100: nodes 32, 64, 128 or 256; GPUs a node 8
-# Its jobs run the runner in .jobmatrix/, so commit that folder too.
 
 .llama2-70b_on_cluster: &LLAMA2-70B_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

@@ -6,7 +6,6 @@
 # Phase 1: global batch 32; lr 2.5e-5; steps 500,000; sequence length 512
 # DGX2: nodes 1; GPUs a node 16
 # DGXA100: nodes 1; GPUs a node 8
-# Its jobs run the runner in .jobmatrix/, so commit that folder too.
 
 .xlnet_on_cluster: &XLNET_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start
