@@ -1,4 +1,4 @@
-"""Read how jobs reach the cluster: `launch`, each back end's section, and `gitlab`."""
+"""Read how jobs reach the cluster: `launch`, each back end's section, and the pipelines'."""
 
 import re
 
@@ -6,12 +6,12 @@ from matrix.catalog.trainers import Trainer
 from matrix.plan.spec.command import check_visible, read_command
 from matrix.plan.spec.fields import Field
 from matrix.plan.spec.phases import has_length
-from matrix.plan.spec.types import AUTO, GitLab, Launch, Local, Policy, Slurm
+from matrix.plan.spec.types import AUTO, GitHub, GitLab, Launch, Local, Policy, Slurm
 from matrix.plan.spec.values import read_variables
 from matrix.text.numbers import DAY, as_words
 from matrix.trainers import behaviour_of
 
-BACKENDS = ("slurm", "local")
+BACKENDS = ("slurm", "kubernetes", "local")
 LONGEST_TIMEOUT_MIN = 29 * DAY  # GitLab takes only timeouts under one month
 _MOST_RESTARTS = 10_000
 _COMMAND_ONLY = ("flags", "setup", "container", "deepspeed_config")
@@ -123,6 +123,10 @@ def check_restarts(root: Field, section: Field, trainer: Trainer) -> None:
     for phase in root["phases"].elements:
         if phase.members and not has_length(phase):
             phase.lacks(["steps or tokens"], "with restarts, they tell when it has finished")
+
+
+def read_github(field: Field) -> GitHub:
+    return GitHub(field["runs_on"].texts() or GitHub().runs_on, field["environment"].spelling or "")
 
 
 def read_gitlab(field: Field, trainer: Trainer) -> GitLab:

@@ -15,6 +15,7 @@ from matrix.plan.spec.cluster import (
     BACKENDS,
     check_restarts,
     default_backend,
+    read_github,
     read_gitlab,
     read_launch,
     read_local,
@@ -22,6 +23,7 @@ from matrix.plan.spec.cluster import (
     read_slurm,
 )
 from matrix.plan.spec.fields import Field, read_document
+from matrix.plan.spec.kubernetes import read_kubernetes
 from matrix.plan.spec.node_types import node_type_names, read_node_types
 from matrix.plan.spec.phases import has_length, read_phases
 from matrix.plan.spec.schema import check_schema, load_schema
@@ -81,7 +83,9 @@ def _build(root: Field, path: Path | None, backend: str | None) -> Spec:
         policy=policies[backend],
         slurm=read_slurm(root["slurm"]),
         local=read_local(root["local"]),
+        kubernetes=read_kubernetes(root),
         gitlab=read_gitlab(root["gitlab"], trainer),
+        github=read_github(root["github"]),
         **_read_jobs(root, trainer, node_type_names(root), directory, backend),
     )
     if root["variants"] and not root.problems:  # each would repeat the spec's own errors

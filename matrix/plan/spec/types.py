@@ -139,6 +139,25 @@ class Local:
 
 
 @dataclass(frozen=True, slots=True)
+class Kubernetes:
+    image: str = ""
+    namespace: str = ""  # empty: that of the user's context
+    workdir: str = ""
+    volumes: Mapping[str, str] = field(default_factory=dict)  # each claim's mount path
+    kind: str = "job"  # or "jobset"
+    queue: str = ""
+    asks_for_gpus: bool = True
+    node_selectors: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by node type
+    pod: Mapping[str, Any] = field(default_factory=dict)  # merged into the pod template
+
+
+@dataclass(frozen=True, slots=True)
+class GitHub:
+    runs_on: tuple[str, ...] = ("self-hosted",)
+    environment: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class GitLab:
     stage: str | None = None
     tags: tuple[str, ...] = ()
@@ -169,7 +188,9 @@ class Spec:
     policy: Policy  # from that back end's section
     slurm: Slurm
     local: Local
+    kubernetes: Kubernetes
     gitlab: GitLab
+    github: GitHub
     where: Where
     sweep: Sweep = field(default_factory=dict)
     variants: Mapping[str, "Variant"] = field(default_factory=dict)
