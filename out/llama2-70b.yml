@@ -314,6 +314,7 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       restarts      $JOBMATRIX_RESTARTS
       save_s        $JOBMATRIX_SAVE_S
       save_signal   TERM
+      needs_gib     899
       defaults      CUDA_DEVICE_MAX_CONNECTIONS=1
       command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1
       [NODE_TYPE=DGXA100]

@@ -284,6 +284,7 @@ llama2-7b--DGXH100_64x8x4_tp2pp1_zero1:
       restarts      $JOBMATRIX_RESTARTS
       save_s        $JOBMATRIX_SAVE_S
       save_signal   TERM
+      needs_gib     87
       defaults      CUDA_DEVICE_MAX_CONNECTIONS=1
       command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type Llama2Tokenizer --tokenizer-model data/tokenizer.model --adam-beta2 0.95 --adam-eps 1e-5 --weight-decay 0.1
       [NODE_TYPE=DGXA100]

@@ -301,6 +301,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       restarts      $JOBMATRIX_RESTARTS
       save_s        $JOBMATRIX_SAVE_S
       save_signal   TERM
+      needs_gib     5291
       defaults      CUDA_DEVICE_MAX_CONNECTIONS=1
       [PHASE=4m]
       phase         4m

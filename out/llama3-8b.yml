@@ -153,6 +153,7 @@ llama3-8b--DGXH100_64x8x1_recompute-none:
       restarts      $JOBMATRIX_RESTARTS
       save_s        $JOBMATRIX_SAVE_S
       save_signal   USR1
+      needs_gib     89
       environment   PYTHONPATH=$JOBMATRIX_FILES:$PYTHONPATH
       file_name     jobmatrix_recipe.py
       file          "\"\"\"torchtitan 0.4 takes no flags for its settings. This runs your recipe with the solved ones.\"\"\""

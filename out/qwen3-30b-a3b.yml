@@ -244,6 +244,7 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       restarts      $JOBMATRIX_RESTARTS
       save_s        $JOBMATRIX_SAVE_S
       save_signal   TERM
+      needs_gib     398
       defaults      CUDA_DEVICE_MAX_CONNECTIONS=1
       command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model Qwen/Qwen3-30B-A3B
       [NODE_TYPE=DGXH100]

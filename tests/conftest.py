@@ -18,6 +18,12 @@ TOOLS = (ROOT / ".tools/node_modules/.bin", ROOT / ".tools/conda/bin")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _state_home(tmp_path_factory):
+    """Keep the notes of the latest submissions out of the developer's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @dataclass
 class Result:
     status: int

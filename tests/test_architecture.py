@@ -39,6 +39,7 @@ HEAVY = {
     "jsonschema",
     "matplotlib",
     "pathspec",
+    "rich",
     "ruamel",
     "torch",
     "transformers",

@@ -58,7 +58,10 @@ def _spreadsheet_safe(value: object) -> object:
 
 
 def junit_xml(
-    name: str, cases: Mapping[tuple[str, str], Sequence[Problem]], failing: Sequence[str]
+    name: str,
+    cases: Mapping[tuple[str, str], Sequence[Problem]],
+    failing: Sequence[str],
+    skipped: Sequence[str] = (),
 ) -> str:
     """`cases` has the problems of each class and name. Those of a `failing` severity fail it."""
     suite = ElementTree.Element("testsuite", name=name, tests=str(len(cases)))
@@ -68,6 +71,8 @@ def junit_xml(
         if first := next((p for p in problems if p.severity in failing), None):
             attributes = {"message": _xml(first.message), "type": first.rule}
             ElementTree.SubElement(case, "failure", attributes).text = text
+        elif title in skipped:
+            ElementTree.SubElement(case, "skipped")
         elif problems:
             ElementTree.SubElement(case, "system-out").text = text
     suite.attrib |= {"failures": str(len(suite.findall("testcase/failure"))), "errors": "0"}

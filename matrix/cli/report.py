@@ -14,11 +14,14 @@ from matrix.cli.files import write_file
 from matrix.cli.options import parse_choice, parse_flag, usage_error
 from matrix.cli.output import Column
 from matrix.cli.overwriting import refuse_foreign_file
+from matrix.cli.submissions import runner_errors
 from matrix.plan.measurements.evidence import Record
 from matrix.run.logs import recording
 from matrix.run.logs.comparison import LOSS_TOLERANCE, check_losses, compare
 from matrix.run.logs.jobs import SpecJobs
+from matrix.run.logs.live import check_statuses, statuses_of, with_live_jobs
 from matrix.run.logs.results import JobResult, check_records, check_results, job_results
+from matrix.run.logs.status import LIVE
 from matrix.text.numbers import amount
 from matrix.text.problem import InputError, Problem, has_errors
 from matrix.text.wording import choose_from, count, listing, quoted
@@ -76,13 +79,16 @@ def report(
     if spec is None and needs_records:
         spec = log_files.spec_for("--record" if record else "--max-slowdown", "add --spec SPEC")
     jobs = None if spec is None else SpecJobs.load(spec, measured=needs_records)
+    with runner_errors():
+        statuses = statuses_of(logs)
     runs, unreadable = log_files.diagnose_files(logs, jobs)
-    results = job_results(runs, jobs)
+    results = with_live_jobs(job_results(runs, jobs), statuses)
     if not results:
         raise InputError(*unreadable) if unreadable else log_files.no_logs()
     compare(results, jobs)
     results = _selected(results, job)
     problems = [*check_losses(results, tolerance), *check_results(results, jobs), *unreadable]
+    problems += check_statuses(statuses)
     records: list[Record] = []
     if jobs:
         records, refusals = check_records(results, jobs, slowdown, record=record)
@@ -95,7 +101,8 @@ def report(
     if plot:
         title = jobs.spec.name if jobs else count(len(results), "job")
         write_file(plot, report_plot.draw(results, title, plot))
-    raise typer.Exit(2 if unreadable else int(has_errors(problems)))
+    is_under_way = any(result.status in LIVE for result in results)
+    raise typer.Exit(2 if unreadable else int(has_errors(problems) or is_under_way))
 
 
 def _selected(results: list[JobResult], patterns: Sequence[str] | None) -> list[JobResult]:
@@ -197,5 +204,6 @@ def _junit(results: Sequence[JobResult], problems: Sequence[Problem]) -> str:
     cases: dict[tuple[str, str], list[Problem]] = {("jobs", r.name): [] for r in results}
     for problem in problems:
         name = problem.job or (problem.location.file if problem.location else "")
-        cases.setdefault(("jobs", name), []).append(problem)
-    return formats.junit_xml(_SUITE, cases, ("error",))
+        cases.setdefault(("jobs", name or problem.rule), []).append(problem)
+    under_way = [result.name for result in results if result.status in LIVE]
+    return formats.junit_xml(_SUITE, cases, ("error",), under_way)

@@ -3,8 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from enum import Enum
 from typing import Annotated
 
@@ -13,15 +12,16 @@ import typer
 from matrix.api import launchable
 from matrix.cli import selection as flags
 from matrix.cli.output import emit, emit_json, report
+from matrix.cli.submissions import runner_errors
+from matrix.cli.watching import follow_with_bars
 from matrix.plan.solver.solution import Solution
 from matrix.run.runner import commands
 from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.follow import follow
 from matrix.run.runner.job import Job
 from matrix.run.runner.scripts import read_job
 from matrix.run.runner.submit import Submitter, accepts_changes
-from matrix.run.runner.system import Refused, UsageError
 from matrix.run.targets.backends import HANDOVERS, Launched
-from matrix.text.problem import InputError, JobmatrixError, Problem
 
 BackendName = Enum("BackendName", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
 On = Annotated[
@@ -94,7 +94,8 @@ def submit(
             return
 
         as_json = format is Format.json
-        submitted = commands.submit_matrix(submitter, quietly=as_json)
+        command = ["jobmatrix", "submit", spec, *chosen.flags(loaded)]
+        submitted = commands.submit_matrix(submitter, command, quietly=as_json)
         if as_json:
             ids = [{"name": each.name, "id": each.job_id} for each in submitted.receipts]
             emit_json({"submission": str(submitted.submission.directory), "jobs": ids})
@@ -102,7 +103,8 @@ def submit(
             # With a selection, `report` would look for other jobs than these.
             report_arguments = "" if chosen.flags(loaded) else f" --spec {shlex.quote(spec)}"
             with redirect_stdout(sys.stderr if as_json else sys.stdout):
-                raise typer.Exit(commands.wait_for(submitted, report_arguments))
+                follower = follow_with_bars if sys.stdout.isatty() else follow
+                raise typer.Exit(commands.wait_for(submitted, report_arguments, follower))
 
 
 def runner_jobs(solution: Solution) -> list[Job]:
@@ -117,20 +119,6 @@ def runner_jobs(solution: Solution) -> list[Job]:
         )
         for job in matrix.jobs
     ]
-
-
-@contextmanager
-def runner_errors() -> Iterator[None]:
-    """Report the runner's refusals as every other command's errors are."""
-    try:
-        yield
-    except Refused as refusal:
-        kind = InputError if isinstance(refusal, UsageError) else JobmatrixError
-        raise kind(Problem("run", "error", str(refusal))) from None
-    except OSError as error:
-        if not error.filename:
-            raise
-        raise InputError(Problem("run", "error", f"{error.filename}: {error.strerror}")) from None
 
 
 def _show(submitter: Submitter, format: Format) -> None:

@@ -72,6 +72,7 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
     choices = {key: getattr(job.training, key) for key in ("precision", "optimizer", "sharding")}
     context = trainer_context(spec, job)
     progress = (launch.progress or behaviour.progress).strip() if job.steps else ""
+    hang_min = spec.policy.hang_timeout_min
     return LaunchPlan(
         root=submissions_root(spec),
         phase=job.phase,
@@ -92,6 +93,8 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
         restarts="$JOBMATRIX_RESTARTS" if job.restarts else "",
         save_s="$JOBMATRIX_SAVE_S" if job.restarts else "",
         save_signal=job.trainer.save_signal if job.restarts else "",
+        hang_timeout="" if hang_min is None else str(hang_min * 60),
+        needs_gib=str(int(job.checkpoint_gib or 0) or "") if context.saves else "",
         launcher=launcher,
         script=launch.script or "",
         image=launch.image or "",

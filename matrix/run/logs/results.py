@@ -15,6 +15,7 @@ from matrix.run.logs.diagnosis import Diagnosis, last_step
 from matrix.run.logs.jobs import LoggedJob, SpecJobs, catalog_setup
 from matrix.run.logs.log import Finding, significant
 from matrix.run.logs.pipeline import LOG_SUFFIX, job_in_file_name
+from matrix.run.logs.status import LIVE
 from matrix.text.problem import Location, Problem
 
 _LR_ROUNDING = 1e-3  # a learning rate that is written for each replica may have been rounded
@@ -23,7 +24,7 @@ _LR_ROUNDING = 1e-3  # a learning rate that is written for each replica may have
 @dataclass(slots=True)
 class JobResult:
     name: str
-    status: str  # completed, failed, diverged, unfinished or missing
+    status: str  # completed, failed, diverged, unfinished, missing, or one of LIVE
     reason: str = ""
     job: LoggedJob | None = None
     runs: list[Diagnosis] = field(default_factory=list)  # its logs, the latest last
@@ -57,7 +58,8 @@ class JobResult:
         return dict(sorted(points.items()))
 
     def to_json(self) -> dict[str, object]:
-        job, cause = self.job, self.runs[-1].failures[:1] if self.runs else ()
+        has_ended = self.runs and self.status not in LIVE
+        job, cause = self.job, self.runs[-1].failures[:1] if has_ended else ()
         figures = {name: getattr(self, name) for name in _FIGURES}
         return {
             "name": self.name,
@@ -274,6 +276,8 @@ def check_results(results: Sequence[JobResult], jobs: SpecJobs | None) -> Iterat
     """Report each job that did not complete, and warn of what a completed one does not prove."""
     for result in results:
         run = result.runs[-1] if result.runs else None
+        if result.status in LIVE:
+            continue
         if run is None or result.status != "completed":
             cause = run.failures[0] if run and run.failures else None
             place = Location(run.log.file, cause.line if cause else None) if run else None

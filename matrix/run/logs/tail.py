@@ -1,18 +1,25 @@
 """Read how far a running job is from the end of its log, at a cost that ignores the log's size."""
 
+import io
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.plan.measurements.key import SetupKey
+from matrix.run.logs.diagnosis import diagnose
+from matrix.run.logs.jobs import named_in_log
 from matrix.run.logs.log import Log
 from matrix.run.logs.performance import find_progress, find_speed
-from matrix.run.logs.reader import read_steps
+from matrix.run.logs.reader import read_log, read_steps
+from matrix.text.problem import InputError
 
 # A larger piece is read only when the one before it held too few steps.
 _TAIL_BYTES = (2**12, 2**15, 2**18, 2**21)
 # With this many reports, one slow step does not move the median.
 _ENOUGH_REPORTS = 5
+_FAILURE_BYTES = 2**16
+_JOB_LINE_BYTES = 2**11
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,21 +32,40 @@ class Tail:
     step_s: float | None = None  # the median of the latest reports
 
 
-def read_tail(path: Path, job: SetupKey | None = None) -> Tail:
+def read_tail(path: Path, first_byte: int = 0) -> Tail:
     """Read the end of a log as a job writes it: uncompressed UTF-8. Raises OSError.
 
-    torchtitan and DeepSpeed print a throughput, which gives a step time only with the `job`.
+    Nothing before `first_byte` is read, since that is an earlier attempt's.
     """
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         for length in _TAIL_BYTES:
-            start = file.seek(max(size - length, 0))
+            start = file.seek(max(size - length, first_byte))
             text = file.read(length).decode(errors="replace")
-            log = read_steps(str(path), _whole_lines(text, starts_file=start == 0))
+            log = read_steps(str(path), _whole_lines(text, starts_file=start == first_byte))
             _, progress = find_progress(log)
-            if start == 0 or (progress and progress.reports >= _ENOUGH_REPORTS):
+            if start == first_byte or (progress and progress.reports >= _ENOUGH_REPORTS):
                 break
-    return _latest_figures(log, job)
+        tail = _latest_figures(log, None)
+        if tail.step is not None and tail.step_s is None:
+            # torchtitan and DeepSpeed print a throughput, which the job's batch turns into a time.
+            file.seek(0)
+            with suppress(InputError):
+                job = named_in_log(_read(path, file.read(_JOB_LINE_BYTES)), None)
+                tail = _latest_figures(log, job.key if job else None)
+    return tail
+
+
+def failure_at_end(path: Path) -> str:
+    """The cause of the failure that the end of a log shows. Empty if it shows none."""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _FAILURE_BYTES, 0))
+        failures = diagnose(_read(path, b"\n" + file.read(_FAILURE_BYTES))).failures
+    return failures[0].message if failures else ""
+
+
+def _read(path: Path, data: bytes) -> Log:
+    return read_log(str(path), io.BufferedReader(io.BytesIO(data)))
 
 
 def _whole_lines(text: str, *, starts_file: bool) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from . import commands
 from .backends import BACKENDS, local
 from .directories import resumed_destination
+from .node_check import answer_line
 from .processes import signal_ranks, world_size
 from .scripts import read_job
 from .submission import Submission
@@ -73,7 +74,7 @@ def _submit_scripts(arguments: Sequence[str]) -> int:
         for order in submitter.planned():
             say(ask(order))
         return 0
-    submitted = commands.submit_matrix(submitter)
+    submitted = commands.submit_matrix(submitter, [f"{folder}/submit.sh", *options.patterns])
     # With a selection, the spec's other jobs are not missing.
     report_arguments = "" if options.patterns else report_arguments
     return commands.wait_for(submitted, report_arguments) if options.wait else 0
@@ -120,7 +121,8 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     "stop": _stop_pipeline_job,
     "supervise": lambda _: commands.supervise(_standard_input()),
     # The runner calls these itself.
-    "signal-ranks": lambda arguments: signal_ranks(*arguments),
+    "signal-ranks": lambda arguments: say(signal_ranks(*arguments)),
+    "check-node": lambda arguments: say(answer_line(*arguments)),
     "world-size": lambda arguments: say(world_size(*arguments)),
     "local-job": _local_job,
     "local-kill": lambda arguments: local.kill_job(arguments[0]),

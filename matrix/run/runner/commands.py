@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from .backends.base import Backend
 from .directories import Destination, Finder, new_destination, resumed_destination
 from .follow import Followed, follow
 from .job import Job
+from .latest import remember
 from .plan_text import OPTIONS_VARIABLE, parse_plan, plan_text
 from .scripts import supervisor_call
 from .submission import Receipt, Submission, new_submission_name
@@ -49,8 +50,13 @@ def last_backend(resume: str) -> str | None:
     return receipts[-1].backend if receipts else None
 
 
-def submit_matrix(submitter: Submitter, *, quietly: bool = False) -> Submitted:
-    """Queue a prepared matrix, and print each job's id."""
+def submit_matrix(
+    submitter: Submitter, command: Sequence[str] = (), *, quietly: bool = False
+) -> Submitted:
+    """Queue a prepared matrix, and print each job's id.
+
+    With the `command` that asked for it, it becomes the latest submission from this directory.
+    """
 
     def announce(receipt: Receipt) -> None:
         (tell if quietly else say)(f"{receipt.job_id} {receipt.name}")
@@ -61,10 +67,16 @@ def submit_matrix(submitter: Submitter, *, quietly: bool = False) -> Submitted:
         receipts = submitter.submit(announce)
     finally:
         signal.signal(signal.SIGTERM, before)
+    if command:
+        remember(submitter.submission, command)
     return Submitted(submitter.submission, receipts, list(submitter.running.values()))
 
 
-def wait_for(submitted: Submitted, report_arguments: str = "") -> int:
+def wait_for(
+    submitted: Submitted,
+    report_arguments: str = "",
+    follow: Callable[[Submission, Sequence[Followed]], bool] = follow,
+) -> int:
     """Follow the jobs. Only Ctrl-C or SIGTERM cancels them: they outlive a closed terminal."""
     submission = submitted.submission
     receipts = [*submitted.running, *submitted.receipts]
@@ -121,6 +133,7 @@ def run_pipeline_job(
         own_command("stop", *identity, f"--submission={submission.directory}")
     ):
         receipts = submitter.submit(lambda _: None)
+        remember(submission)
         if not receipts:
             _copy_log(submitter.finished[0], me.log_copy)
             return 0

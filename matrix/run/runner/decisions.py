@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from .record import Attempt
 
 # The trainer was not at fault, so these attempts say nothing about whether it can make progress.
-ENDED_BY_THE_CLUSTER = ("preempted", "requeued", "lost")
+ENDED_BY_THE_CLUSTER = ("preempted", "requeued", "lost", "bad-node")
 
 
 class Decision(NamedTuple):
@@ -92,6 +92,15 @@ def _lacking(goal: Goal, ending: Ending) -> str:
     if ending.stopped_short_at is not None:
         return f"it ended after step {ending.stopped_short_at} of {last}"
     return ""
+
+
+def is_a_nodes_fault(failed: int, nodes: int, attempts: Sequence[Attempt]) -> bool:
+    """Whether other nodes may pass the check that `failed` of the attempt's `nodes` did not.
+
+    When all fail, the job itself is wrong. A job on one node needs a second node to show that.
+    """
+    is_second = [attempt.outcome for attempt in attempts[-2:-1]] == ["bad-node"]
+    return failed < nodes or (nodes == 1 and not is_second)
 
 
 def _stalls(attempts: Sequence[Attempt]) -> int:

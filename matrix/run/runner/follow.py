@@ -16,7 +16,7 @@ from .backends.base import NoAnswer, State
 from .submission import Receipt, Submission
 from .submit import states_of
 
-_QUICK_FOR_S = 120
+QUICK_FOR_S = 120
 _CHUNK_BYTES = 1 << 20
 
 
@@ -56,6 +56,11 @@ class Followed:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
+    def show_last_line(self) -> None:
+        """Show a line that is being held back, since it has no end."""
+        if self.partial:
+            self._show(b"\n")
+
     def state_line(self, state: object) -> str:
         return f"{BACKENDS[self.receipt.backend].title} job {self.receipt.job_id}: {state}"
 
@@ -64,6 +69,10 @@ class Followed:
         print(self.prefix + self.state_line(state), flush=True)
 
     def close(self, state: State) -> None:
+        self.note_ending(state)
+        self.show_new_output()
+
+    def note_ending(self, state: State) -> None:
         """End the log with the job's last state, which is how `report` learns it."""
         with Path(self.receipt.log).open("ab+") as log:
             size = log.seek(0, os.SEEK_END)
@@ -72,7 +81,6 @@ class Followed:
             if not size and self.first_line:
                 start = os.fsencode(f"{self.first_line}\n")
             log.write(start + os.fsencode(f"{self.state_line(state)}\n"))
-        self.show_new_output()
 
 
 def follow(
@@ -84,7 +92,7 @@ def follow(
     waiting, all_completed = list(jobs), True
     while waiting:
         backend = BACKENDS[waiting[0].receipt.backend]
-        is_early = time.monotonic() - started < _QUICK_FOR_S
+        is_early = time.monotonic() - started < QUICK_FOR_S
         _sleep(backend.quick_poll_s if is_early else backend.slow_poll_s, each_second)
         try:
             states = states_of(submission, [job.receipt for job in waiting])

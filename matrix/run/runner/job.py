@@ -70,6 +70,18 @@ class Job:
     def save_s(self) -> int:
         return self._expanded_number(self.plan.save_s)
 
+    @property
+    def hang_s(self) -> int | None:
+        """The hang timeout. 0 is off, and None is the default."""
+        text = self.variables.get("JOBMATRIX_HANG_S") or self.plan.hang_timeout
+        return _whole("JOBMATRIX_HANG_S", text) if text else None
+
+    @property
+    def checkpoint_gib(self) -> int:
+        """The room that a checkpoint needs. 0 if that is not known."""
+        text = self.variables.get("JOBMATRIX_CHECKPOINT_GIB") or self.plan.needs_gib
+        return _whole("JOBMATRIX_CHECKPOINT_GIB", text) if text else 0
+
     def _expanded_number(self, text: str) -> int:
         return _whole(text.lstrip("$"), expand(text, self.variables)) if text else 0
 

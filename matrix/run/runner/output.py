@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .faults import Faults
 from .job import Job
 
 _MOST_BYTES = 256 * 1024  # of one read, once the trainer is stepping: a flood must cost little
@@ -59,6 +60,7 @@ class Output:
         self._partial = dict.fromkeys(paths, b"")
         self.stated: dict[str, float] = {}
         self.stated_at = 0.0  # when one of those last changed
+        self.faults = Faults()
         self.first_step: int | None = None
         self.step: int | None = None
         self.interval = 0  # between the last two steps that it printed
@@ -94,6 +96,7 @@ class Output:
                 self.first_step = step
             if step != self.step:
                 self.interval, self.step = step - (self.step or 0), step
+        self.faults.take(text, steps[-1].end() if steps else None)
         rest = text[steps[-1].end() :] if steps else self.after_last_step + text
         self.after_last_step = rest[-_ENDS_WITH:]
 

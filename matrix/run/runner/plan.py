@@ -44,9 +44,12 @@ class LaunchPlan:
     restarts: str = ""  # expands
     save_s: str = ""  # expands
     save_signal: str = ""
+    hang_timeout: str = ""  # in seconds; 0 is off, and empty is the default
+    needs_gib: str = ""  # the room for one checkpoint
 
     # What it starts
     launcher: str = "torchrun"  # one a node; or "srun": one task a GPU; or "single"
+    snapshot: bool = False  # it runs from a copy of the repository's tracked files
     script: str = ""  # the user's own, in place of all that follows
     image: str = ""  # expands
     mounts: tuple[str, ...] = ()  # expands

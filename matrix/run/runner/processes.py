@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TRAINER_MARK = "JOBMATRIX_JOB"  # set for all that the trainer's command or script starts
+NO_LISTENER = "no-listener"
 
 _STATUS = re.compile(r"PPid:\s*(\d+).*SigCgt:\s*([0-9a-f]+)", re.DOTALL)
 _STARTS_RANKS = re.compile(rb"torchrun|torch\.distributed|accelerate\0|deepspeed\0--|spawn_main")
@@ -53,8 +54,8 @@ def _innermost(mark: str) -> list[Process]:
     return ranks or [p for p in everything if "SLURM_STEP_ID" in p.variables] or everything
 
 
-def signal_ranks(mark: str, name: str) -> None:
-    """Tell this node's ranks to save.
+def signal_ranks(mark: str, name: str) -> str:
+    """Tell this node's ranks to save. Returns NO_LISTENER if none has a handler.
 
     A launcher must not get the signal, since torchrun kills its ranks soon after one. Nor must a
     process without a handler, or a rank's own children, such as its data loaders.
@@ -69,6 +70,7 @@ def signal_ranks(mark: str, name: str) -> None:
         if process.parent not in listening and not is_forked:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
+    return "told" if listening else NO_LISTENER
 
 
 def world_size(mark: str, trainer_word: str) -> str:

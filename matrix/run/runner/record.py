@@ -54,6 +54,9 @@ class Attempt:
     ended: int = 0
     end_step: int = 0
     outcome: str = ""  # exit-N, time-limit, preempted, cancelled, lost...; empty while it runs
+    log_start: int = 0  # the byte of the log at which its trainer's output starts
+    saved_at: int = 0  # when its last checkpoint was noticed; 0 if it saved none
+    longest_gap_s: int = 0  # between two steps in its output
 
 
 @dataclass

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 import subprocess
 import time
-import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from .resume import (
     inherited_step,
     put_phase,
 )
+from .snapshot import code_version
 from .submission import Submission
 from .submit import accepts_changes
 from .system import Refused, say, write_json
@@ -94,7 +94,7 @@ class RunDirectory:
         return phase
 
     def begin_attempt(self, job: Job, saved_step: int) -> None:
-        allocation, (commit, uncommitted) = self.allocation, _checkout()
+        allocation, (commit, uncommitted) = self.allocation, code_version(job.variables)
         attempt = Attempt(
             job=job.name,
             phase=job.plan.phase,
@@ -110,6 +110,7 @@ class RunDirectory:
             commit=commit,
             uncommitted=uncommitted,
             log=str(allocation.logs[0]) if allocation.logs else "",
+            log_start=allocation.logs[0].stat().st_size if allocation.logs else 0,
         )
         self.record.attempts.append(attempt)
         self.save()
@@ -117,6 +118,8 @@ class RunDirectory:
     def end_attempt(self, outcome: str, saved_step: int) -> list[Attempt]:
         """Enter how the attempt ended, without saving yet. Returns all of this job's attempts."""
         attempt = self.record.attempts[-1]
+        if saved_step > attempt.end_step:
+            attempt.saved_at = int(time.time())
         attempt.outcome, attempt.ended, attempt.end_step = outcome, int(time.time()), saved_step
         return [each for each in self.record.attempts if each.job_id == attempt.job_id]
 
@@ -130,18 +133,3 @@ class RunDirectory:
         if not (self.path / RECORD_NAME).exists() and has_content(self.path):
             self.save()
         return True
-
-
-def _checkout() -> tuple[str, str]:
-    """The commit that the job runs from, and a digest of the uncommitted changes."""
-
-    def git(*arguments: str) -> bytes:
-        command = ["git", "--no-optional-locks", *arguments]
-        try:
-            return subprocess.run(command, capture_output=True, timeout=60, check=True).stdout
-        except (OSError, subprocess.SubprocessError):
-            return b""
-
-    commit = git("rev-parse", "HEAD").decode().strip()
-    changes = git("diff", "HEAD", "--no-ext-diff") if commit else b""
-    return commit, f"{zlib.crc32(changes):08x}" if changes else ""

@@ -91,13 +91,16 @@ class UserShell:
             self._bash.wait(60)
 
 
-def saved_step(progress: str, directory: Path, variables: Mapping[str, str]) -> int:
+def saved_step(
+    progress: str, directory: Path, variables: Mapping[str, str], *, quietly: bool = False
+) -> int:
     """The last complete step in the directory, as the progress command prints it. 0 for none."""
     try:
         printed = subprocess.run(
             ["bash", "-c", progress],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if quietly else None,
             env={**variables, "CHECKPOINT_DIR": str(directory)},
             timeout=_PROGRESS_TIMEOUT_S,
             check=False,
@@ -106,7 +109,8 @@ def saved_step(progress: str, directory: Path, variables: Mapping[str, str]) -> 
         printed = f"nothing in {_PROGRESS_TIMEOUT_S} s"
     answer = printed.rstrip().rpartition("\n")[2].strip()
     if not re.fullmatch(r"[0-9]{0,18}", answer):
-        say(f"jobmatrix: the progress command printed {answer!r}, which is not a step")
+        if not quietly:
+            say(f"jobmatrix: the progress command printed {answer!r}, which is not a step")
         return 0
     return int(answer or 0)
 

@@ -24,6 +24,7 @@ class Receipt:
     directory: str  # its run's checkpoints
     last_step: int = 0
     needs: str = ""
+    save_s: int = 0  # how long its trainer may take to save when it is told to; 0 if it cannot be
     reads_only: bool = False
     origin: str = ""  # the pipeline and the file that submitted it
     label: str = ""  # its name in the back end, by which it is found until it has an id
@@ -72,6 +73,20 @@ class Submission:
     def verdict(self, job_id: str) -> tuple[str, str] | None:
         data = read_json(self.own / "verdicts" / f"{job_id}.json")
         return (data["state"], data["reason"]) if data else None
+
+    def ask_to_cancel(self, job_id: str) -> None:
+        """Have the job's supervisor tell the trainer to save, and then stop for good."""
+        write_json(self.own / "cancelled" / f"{job_id}.json", {"time": int(time.time())})
+
+    def was_asked_to_cancel(self, job_id: str) -> bool:
+        return os.path.exists(self.own / "cancelled" / f"{job_id}.json")  # noqa: PTH110 - never raises
+
+    def note_bad_node(self, node: str, why: str) -> None:
+        write_json(self.own / "bad-nodes" / f"{node}.json", why)
+
+    def bad_nodes(self) -> dict[str, str]:
+        """The nodes that this submission's jobs stay off, and why."""
+        return {path.stem: read_json(path) for path in sorted(self.own.glob("bad-nodes/*.json"))}
 
 
 def new_submission_name() -> str:

@@ -21,6 +21,7 @@ from .job import Job
 from .record import RunRecord, has_content, save_record
 from .resume import Checkpoints, admit, catch_up, check_layout, check_start, put_phase
 from .shell import saved_step
+from .snapshot import SNAPSHOT_VARIABLE, check_tracked, take_snapshot
 from .submission import Receipt, Submission
 from .system import FOLDER, Refused, UsageError, tell
 
@@ -107,6 +108,8 @@ class Submitter:
             if not job.plan.reads_only:
                 job.check_batch()
             self.backend.check_here(job)
+        if copied := [job for job in chosen if job.plan.snapshot]:
+            check_tracked(copied)
         is_whole = not self.destination.origin and len(chosen) == len(self.jobs)
         places = Finder(self.destination, self.jobs, writes=self.writes).places(
             chosen, is_whole=is_whole
@@ -182,6 +185,7 @@ class Submitter:
             directory=str(directory),
             last_step=job.last_step,
             needs=job.needs,
+            save_s=job.save_s,
             reads_only=job.plan.reads_only,
             origin=origin,
             label=re.sub(r"[^\w.+=,@-]", "_", label),
@@ -254,6 +258,8 @@ class Submitter:
         for receipt in self.finished:
             self.submission.save(receipt)
         runner = self.submission.keep_runner() if self.orders else FOLDER
+        is_copied = any(order.job.plan.snapshot for order in self.orders)
+        snapshot = take_snapshot(self.submission) if is_copied else ""
         ids = {name: receipt.job_id for name, receipt in self.running.items()}
         submitted: list[Receipt] = []
         try:
@@ -265,6 +271,7 @@ class Submitter:
                     "JOBMATRIX_PYTHON": os.environ.get("JOBMATRIX_PYTHON") or sys.executable,
                     "JOBMATRIX_RUN_DIR": receipt.directory,
                     "JOBMATRIX_RUNNER": str(runner),
+                    SNAPSHOT_VARIABLE: snapshot if job.plan.snapshot else "",
                     ACCEPT_VARIABLE: str(int(self.accept)),
                 }
                 self.submission.save(receipt)

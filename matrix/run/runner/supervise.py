@@ -11,15 +11,19 @@ from pathlib import Path
 from types import FrameType
 
 from .backends.base import Allocation
-from .decisions import Decision, Ending, Goal, decide
+from .decisions import Decision, Ending, Goal, decide, is_a_nodes_fault
 from .job import Job
+from .node_check import check_nodes, check_room, leave_out, node_with_gpu_fault
 from .output import Output
+from .processes import NO_LISTENER
 from .record import Phase, load_record
 from .run_directory import RunDirectory
 from .shell import SetupFailed, UserShell, saved_step
+from .snapshot import enter_snapshot
 from .submission import Submission
 from .system import Refused, say
 from .trainer import Trainer, hides_a_failure
+from .vitals import Vitals
 from .watch import Watch
 
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -41,6 +45,7 @@ class Supervisor:
         self.start_step = 0
         self._signals: list[int] = []
         self._is_preparing = True
+        self._no_rank_listens = False
 
     def run(self) -> int:
         """Returns the job's exit status."""
@@ -88,7 +93,11 @@ class Supervisor:
         watch = Watch(job, allocation, Output(allocation.logs))
         self._is_preparing = False
         if self.directory:
+            if self.start_step < job.last_step:
+                check_room(self.path, job.checkpoint_gib)
             self.directory.begin_attempt(job, self.start_step)
+            if failed := check_nodes(job, allocation, self.path):
+                return self._end_on_bad_nodes(self.directory, failed)
         trainer = Trainer.start(job, allocation, shell, self.start_step)
         return self._end(watch, *self._wait(trainer, watch))
 
@@ -96,6 +105,8 @@ class Supervisor:
         """Claim the directory, run the setup lines, and check the variables as they then stand."""
         plan, allocation = self.job.plan, self.allocation
         variables = {**self.job.variables, "JOBMATRIX_DIR": str(self.submission.directory)}
+        if plan.snapshot:
+            variables = enter_snapshot(variables)
         self._open_directory(variables)
         for name, value in plan.defaults.items():
             variables[name] = variables.get(name) or value
@@ -150,6 +161,7 @@ class Supervisor:
         """Returns the trainer's exit status if it exited, what else ended it, and any fault."""
         job, cause, fault = self.job, "", ""
         stop_at, next_look_at = float("inf"), time.monotonic()
+        vitals = Vitals(job, self.directory) if self.directory else None
         while (status := trainer.status()) is None and not fault and time.monotonic() < stop_at:
             while self._signals:
                 number = self._signals.pop()
@@ -164,23 +176,61 @@ class Supervisor:
                     return None, cause, ""
             if time.monotonic() >= next_look_at:
                 next_look_at = time.monotonic() + 1
-                fault = watch.contradiction()
+                fault = watch.contradiction() or watch.output.faults.while_running()
                 if self.directory and not self.directory.is_still_ours():
                     fault = _TAKEN_OVER
+                elif vitals and vitals.has_hung(watch.output.step) and not cause:
+                    cause, stop_at = "hang", 0
+                elif cause != "cancelled" and self._was_asked_to_cancel():
+                    if not cause:
+                        stop_at = time.monotonic() + job.save_s * _SHARE_FOR_SAVING
+                        self._tell_ranks_to_save()
+                    cause = "cancelled"
+            if cause == "cancelled" and self._no_rank_listens:
+                break
             time.sleep(0.1)
         trainer.stop()
         return status, cause, fault or watch.contradiction(has_ended=True)
 
+    def _was_asked_to_cancel(self) -> bool:
+        return self.submission.was_asked_to_cancel(self.allocation.job_id)
+
     def _tell_ranks_to_save(self) -> None:
-        arguments = ("signal-ranks", self.allocation.mark, self.job.plan.save_signal)
-        threading.Thread(target=self.allocation.on_each_node, args=arguments, daemon=True).start()
+        def tell_them() -> None:
+            arguments = ("signal-ranks", self.allocation.mark, self.job.plan.save_signal)
+            answers = self.allocation.on_each_node(*arguments)
+            self._no_rank_listens = NO_LISTENER in answers and "told" not in answers
+
+        if self.job.plan.save_signal:
+            threading.Thread(target=tell_them, daemon=True).start()
+
+    def _end_on_bad_nodes(self, directory: RunDirectory, failed: dict[str, str]) -> int:
+        allocation = self.allocation
+        attempts = directory.end_attempt("bad-node", self.start_step)
+        directory.save()
+        node, problem = next(iter(failed.items()))
+        decision = Decision("stop", f"node {node} failed its check: {problem}")
+        if is_a_nodes_fault(len(failed), len(allocation.node_names()), attempts):
+            leave_out(failed, self.submission, allocation)
+            if allocation.attempt <= self.job.restarts:
+                decision = Decision("restart")
+        elif len(failed) > 1:
+            decision = Decision("stop", f"every node failed its check, as {node}: {problem}")
+        self._log(f"attempt={allocation.attempt} ended=bad-node", self.start_step, decision.next)
+        return self._conclude(decision)
 
     def _end(self, watch: Watch, status: int | None, cause: str, fault: str) -> int:
         job, phase = self.job, self.phase
         if fault == _TAKEN_OVER:
             self.directory = None  # the record is that job's now
             return self._conclude(Decision("stop", fault))
-        by_backend = self.allocation.ending()
+        by_backend, faults = self.allocation.ending(), watch.output.faults
+        has_crashed = bool(status) and not (by_backend or cause)
+        if self.directory:
+            fault = fault or faults.at_the_end(has_crashed=has_crashed)
+        if has_crashed and faults.gpu_fault:
+            nodes = self.allocation.node_names()
+            leave_out(node_with_gpu_fault(job, nodes, faults), self.submission, self.allocation)
         exit_word = f"exit-{143 if status is None else status}"
         ending = self._ending(watch.output, status, by_backend or cause, fault)
         outcome, step = by_backend or cause or exit_word, ending.saved_step or 0
@@ -264,9 +314,15 @@ class Supervisor:
         say(f"jobmatrix-attempt: {what}")
 
     def _conclude(self, decision: Decision, status: int = 1, *, quietly: bool = False) -> int:
+        if decision.next == "restart" and self._was_asked_to_cancel():
+            decision = Decision("stop", "it was cancelled")
         if decision.next == "restart":
             try:
+                # The back end may end this attempt's processes as soon as it is asked.
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
                 self.allocation.ask_for_another()
+                if bad_nodes := list(self.submission.bad_nodes()):
+                    self.allocation.leave_out(self.allocation.job_id, bad_nodes)
                 return 1
             except Refused as refusal:
                 decision = Decision("stop", str(refusal))

@@ -28,6 +28,11 @@ class State(NamedTuple):
     def has_ended(self) -> bool:
         return not self.word.startswith(_NOT_ENDED + _BETWEEN_STATES)
 
+    @property
+    def is_held(self) -> bool:
+        """Whether it stays queued until somebody releases it."""
+        return "held" in self.reason.lower() or self.word in ("REQUEUE_HOLD", "SPECIAL_EXIT")
+
     def __str__(self) -> str:
         return f"{self.word} ({self.reason})" if self.reason else self.word
 
@@ -54,6 +59,7 @@ class Backend(ABC):
     title: str  # as in "Slurm job 12: RUNNING"
     quick_poll_s: float = 1  # for a follower's first minutes
     slow_poll_s: float = 15
+    shares_files = False  # its jobs see what is written into their submission from outside
 
     def check_here(self, job: Job) -> None:  # noqa: B027
         """Raise Refused for what can be told without asking the scheduler."""
@@ -78,6 +84,10 @@ class Backend(ABC):
     def cancel(self, submission: Submission, receipts: Sequence[Receipt]) -> None:
         """End the jobs, for good. Raises NoAnswer."""
 
+    def release_command(self, receipts: Sequence[Receipt]) -> str:
+        """What a user types to let these held jobs start."""
+        return "ask the cluster's administrator"
+
     @abstractmethod
     def is_alive(self, cluster: str, job_id: str) -> bool | None:
         """Whether a job may still write. None if that cannot be told from here, or not yet."""
@@ -95,6 +105,8 @@ class Allocation(ABC):
     attempt: int  # counts from 1
     nodes: int
     logs: Sequence[Path]  # the files that this process's output goes to
+    has_gpus = False  # each node was granted the job's GPUs, and shows them to the runner
+    node_variable = ""  # holds a node's name, for a command that `on_each_node` runs
 
     @cached_property
     def mark(self) -> str:
@@ -116,6 +128,13 @@ class Allocation(ABC):
     @abstractmethod
     def on_each_node(self, *arguments: str) -> str:
         """Run one of the runner's commands once on every node. Returns all their output."""
+
+    def node_names(self) -> list[str]:
+        """The nodes, in the order of their ranks. Empty if the back end cannot choose others."""
+        return []
+
+    def leave_out(self, job_id: str, nodes: Sequence[str]) -> None:  # noqa: B027
+        """Keep a queued job off these nodes."""
 
     def has_failed_step(self) -> bool:
         """Whether something that the user's script started through the scheduler has failed."""

@@ -89,6 +89,7 @@ class Local(Backend):
     title = "Local"
     quick_poll_s = 0.1
     slow_poll_s = 1
+    shares_files = True
 
     def describe(self, order: Order) -> str:
         job = order.job
@@ -285,6 +286,7 @@ class LocalAllocation(Allocation):
         self.cluster = socket.gethostname()
         self.job_id = self.job_name = os.environ[JOB_MARK]
         self.attempt = int(os.environ["JOBMATRIX_LOCAL_ATTEMPT"])
+        self.has_gpus = "JOBMATRIX_LOCAL_GPUS" in os.environ
         self.logs = [Path("/proc/self/fd/1").resolve()]
         self._files = JobFiles(Submission(Path(os.environ["JOBMATRIX_DIR"])), self.job_id)
         with socket.socket() as probe:

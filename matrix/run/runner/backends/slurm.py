@@ -27,6 +27,7 @@ _OPTION_VARIABLES = {
     "JOBMATRIX_ACCOUNT": "--account",
     "JOBMATRIX_TIME": "--time",
 }
+_EXCLUDE = re.compile(r"""(?:#SBATCH.*?\s"?)?(?:--exclude[= ]|-x ?)['"]?([^\s'"]+)""")
 _AS_TASK = 'JOBMATRIX_NODE_RANK=$SLURM_NODEID exec "$@"'
 _AS_RANK = f"RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID {_AS_TASK}"
 
@@ -64,6 +65,7 @@ def options_from_variables(variables: Mapping[str, str]) -> list[str]:
 class Slurm(Backend):
     name = "slurm"
     title = "Slurm"
+    shares_files = True
 
     def __init__(self) -> None:
         self._releases: Counter[str] = Counter()
@@ -91,6 +93,11 @@ class Slurm(Backend):
             # A pipeline's job has no #SBATCH lines. Its retry waits until the last try has gone.
             options += [f"--job-name={label}", "--dependency=singleton"]
             options += options_from_variables(job.variables)
+        if bad_nodes := order.submission.bad_nodes():
+            # The last --exclude counts, so it repeats the user's.
+            given = [*_directives(job.plan.script), *job.script.splitlines(), *job.options]
+            users = [found[1] for each in given if (found := _EXCLUDE.match(each))]
+            options.append(f"--exclude={','.join([*users[-1:], *bad_nodes])}")
         if order.after:
             options += [f"--dependency=afterok:{order.after}", "--kill-on-invalid-dep=yes"]
         return options
@@ -114,11 +121,14 @@ class Slurm(Backend):
     def states(self, submission: Submission, receipts: Sequence[Receipt]) -> dict[str, State]:
         states: dict[str, State] = {}
         for cluster in dict.fromkeys(receipt.cluster for receipt in receipts):
-            ids = [receipt.job_id for receipt in receipts if receipt.cluster == cluster]
-            states.update(_queued(ids, cluster))
+            ids = {each.job_id: _owner(each) for each in receipts if each.cluster == cluster}
+            queued, strangers = _queued(ids, cluster)
+            states.update(queued)
             for job_id in ids:
                 if job_id not in states and (verdict := submission.verdict(job_id)):
                     states[job_id] = State(verdict[0])
+                elif job_id in strangers:
+                    states[job_id] = UNKNOWN
             if forgotten := [job_id for job_id in ids if job_id not in states]:
                 states.update({**dict.fromkeys(forgotten, UNKNOWN), **_past(forgotten, cluster)})
             self._release_held(states, cluster)
@@ -135,7 +145,8 @@ class Slurm(Backend):
     def cancel(self, submission: Submission, receipts: Sequence[Receipt]) -> None:
         for cluster in dict.fromkeys(receipt.cluster for receipt in receipts):
             own = [receipt for receipt in receipts if receipt.cluster == cluster]
-            ids = [receipt.job_id for receipt in own if receipt.job_id]
+            owners = {receipt.job_id: _owner(receipt) for receipt in own if receipt.job_id}
+            ids = list(_queued(owners, cluster)[0]) if owners else []
             # Only a pipeline's label is unique enough to cancel by.
             names = [[f"--name={each.label}"] for each in own if each.origin and not each.job_id]
             for targets in filter(None, [ids, *names]):
@@ -143,12 +154,16 @@ class Slurm(Backend):
                 if "Unable to contact" in answer.stderr or "timed out" in answer.stderr:
                     raise NoAnswer(_last_line(answer.stderr))
 
+    def release_command(self, receipts: Sequence[Receipt]) -> str:
+        ids = ",".join(receipt.job_id for receipt in receipts)
+        return shlex.join(["scontrol", *_on(receipts[0].cluster), "release", ids])
+
     def is_alive(self, cluster: str, job_id: str) -> bool | None:
         try:
             own_cluster = os.environ.get("SLURM_CLUSTER_NAME") or _configured_cluster()
             if cluster != own_cluster:
                 return None
-            state = _queued([job_id], "").get(job_id, UNKNOWN)
+            state = _queued({job_id: ""}, "")[0].get(job_id, UNKNOWN)
         except (NoAnswer, Refused):
             return None
         return None if state.word == "COMPLETING" else not state.has_ended
@@ -179,14 +194,31 @@ def _configured_cluster() -> str:
     return found[1] if found else ""
 
 
-def _queued(ids: Sequence[str], cluster: str) -> dict[str, State]:
-    """The states of those jobs that the controller still knows."""
-    options = ["--noheader", "--states=all", "--format=%i|%T|%r", f"--jobs={','.join(ids)}"]
+def _owner(receipt: Receipt) -> str:
+    """Text that the path of this job's log has, and that of another submission's job has not."""
+    logs = Path(receipt.log).parent
+    is_plain = logs.name == "logs" and "%" not in logs.parent.name
+    return f"/{logs.parent.name}/logs/" if is_plain else ""
+
+
+def _queued(owners: Mapping[str, str], cluster: str) -> tuple[dict[str, State], set[str]]:
+    """The states of the jobs that the controller still knows, and the ids that it has used again.
+
+    Slurm's ids start over when they run out, and after the controller has lost its state.
+    """
+    fields = "--Format=JobID:24,State:24,Reason:200,STDOUT:1024"
+    options = ["--noheader", "--states=all", fields, f"--jobs={','.join(owners)}"]
     answer = _run("squeue", *_on(cluster), *options)
     if answer.returncode and "Invalid job id" not in answer.stderr:
         raise NoAnswer(_last_line(answer.stderr))
-    rows = re.findall(r"(?m)^(\d+)\|(\w+)\|(.*)$", answer.stdout)
-    return {job_id: State(word, "" if why == "None" else why) for job_id, word, why in rows}
+    states, strangers = {}, set()
+    for row in re.findall(r"(?m)^(\d.{23})(.{24})(.{200})(.*)", answer.stdout):
+        job_id, word, why, log = (cell.strip() for cell in row)
+        if owners.get(job_id, "") in log:
+            states[job_id] = State(word, "" if why == "None" else why)
+        else:
+            strangers.add(job_id)
+    return states, strangers
 
 
 def _past(ids: Sequence[str], cluster: str) -> dict[str, State]:
@@ -200,6 +232,7 @@ def _past(ids: Sequence[str], cluster: str) -> dict[str, State]:
 
 class SlurmAllocation(Allocation):
     backend = "slurm"
+    node_variable = "SLURMD_NODENAME"
 
     def __init__(self) -> None:
         if "SLURM_JOB_ID" not in os.environ:
@@ -209,6 +242,8 @@ class SlurmAllocation(Allocation):
         self.job_name = os.environ["SLURM_JOB_NAME"]
         self.attempt = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1
         self.nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
+        # With GPUs by task, one task a node does not see them all.
+        self.has_gpus = "SLURM_JOB_GPUS" in os.environ and "SLURM_GPUS_PER_TASK" not in os.environ
         streams = dict.fromkeys(Path(f"/proc/self/fd/{number}").resolve() for number in (1, 2))
         self.logs = [path for path in streams if path.is_file()]
         self._log_sizes = [path.stat().st_size for path in self.logs]
@@ -227,9 +262,17 @@ class SlurmAllocation(Allocation):
         found = re.search(r"NodeAddr=(\S+)", self._show("node", node))
         return found[1] if found else node
 
+    def node_names(self) -> list[str]:
+        return self._show("hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
+
+    def leave_out(self, job_id: str, nodes: Sequence[str]) -> None:
+        before = re.findall(r"ExcNodeList=(?!\(null\))(\S+)", self._show("job", job_id))
+        update = f"ExcNodeList={','.join([*before, *nodes])}"
+        if (answer := _run("scontrol", "update", f"JobId={job_id}", update)).returncode:
+            tell(f"jobmatrix: note: Slurm refuses {update}: {_last_line(answer.stderr)}")
+
     def rendezvous(self) -> tuple[str, int]:
-        first_node = self._show("hostnames", os.environ["SLURM_JOB_NODELIST"]).split()[0]
-        return self._address(first_node), 20000 + int(self.job_id) % 10000
+        return self._address(self.node_names()[0]), 20000 + int(self.job_id) % 10000
 
     def address_of_rank_0(self, job: Job) -> str:
         # With a topology plugin, task 0 need not be on the first node of the list.
@@ -255,6 +298,7 @@ class SlurmAllocation(Allocation):
 
     def on_each_node(self, *arguments: str) -> str:
         options = [f"--nodes={self.nodes}", f"--ntasks={self.nodes}", "--ntasks-per-node=1"]
+        options.append("--kill-on-bad-exit=0")  # the other nodes still answer
         # It must not count as a failed step of the job, whatever happens to it.
         command = ["sh", "-c", '"$@" || true', "runner", *own_command(*arguments)]
         sharing = {"SLURM_OVERLAP": "1"}

@@ -1,0 +1,41 @@
+"""Remember the latest submission from each directory, and the command that made a submission."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from .submission import Submission
+from .system import read_json, write_json
+
+
+def _note() -> Path:
+    """The note lies in the home directory, which login nodes share, and not in the checkout."""
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return Path(state, "jobmatrix", "latest", f"{zlib.crc32(bytes(Path.cwd())):08x}.json")
+
+
+def remember(submission: Submission, command: Sequence[str] = ()) -> None:
+    """`command` is the one that resumes the submission, once `--resume DIR` is added."""
+    if command:
+        write_json(submission.own / "command.json", {"from": str(Path.cwd()), "words": command})
+    with suppress(OSError, RuntimeError):  # a home that is missing or read-only must not stop a job
+        write_json(_note(), {"from": str(Path.cwd()), "submission": str(submission.directory)})
+
+
+def latest_submission() -> Path | None:
+    note = read_json(_note())
+    return Path(note["submission"]) if note and note["from"] == str(Path.cwd()) else None
+
+
+def command_of(submission: Submission) -> str:
+    """The shell line that made the submission, to be run from here. Empty if it is not known."""
+    note = read_json(submission.own / "command.json")
+    if not note:
+        return ""
+    change = "" if note["from"] == str(Path.cwd()) else f"cd {shlex.quote(note['from'])} && "
+    return change + shlex.join(note["words"])

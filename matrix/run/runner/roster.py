@@ -1,0 +1,67 @@
+"""List a submission's jobs. A job that was resumed or moved has several receipts, but is one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from .adopt import old_logs, old_receipts
+from .record import recorded_runs
+from .submission import Receipt, Submission
+
+
+class Entry(NamedTuple):
+    receipts: list[Receipt]  # oldest first
+
+    @property
+    def receipt(self) -> Receipt:
+        """The latest that a back end accepted, if any did."""
+        return next((each for each in reversed(self.receipts) if each.job_id), self.receipts[-1])
+
+    @property
+    def logs(self) -> list[str]:
+        return list(dict.fromkeys(each.log for each in self.receipts if each.log))
+
+    def matches(self, pattern: str) -> bool:
+        """A job also answers to its id, and to the name that it had on another node count."""
+        return pattern == self.receipt.job_id or any(
+            each.name == pattern or fnmatchcase(each.name, pattern) for each in self.receipts
+        )
+
+
+def roster(submission: Submission) -> list[Entry]:
+    """Each job, in the order in which they were first submitted."""
+    entries: dict[tuple[str, str], Entry] = {}
+    for receipt in submission.receipts() or _unlisted(submission):
+        by_name = receipt.directory, f"job {receipt.name}"
+        by_phase = receipt.directory, f"phase {receipt.phase}"
+        is_a_phase = receipt.phase and not receipt.reads_only and by_name not in entries
+        entries.setdefault(by_phase if is_a_phase else by_name, Entry([])).receipts.append(receipt)
+    return list(entries.values())
+
+
+def _unlisted(submission: Submission) -> list[Receipt]:
+    """The jobs that were handed to sbatch directly, or by the submit.sh of an earlier release."""
+    receipts = {
+        attempt.job_id: Receipt(
+            attempt.job,
+            attempt.backend,
+            directory.name,
+            attempt.phase,
+            str(directory),
+            job_id=attempt.job_id,
+            log=attempt.log,
+        )
+        for directory, record in recorded_runs(submission.directory).items()
+        for attempt in record.attempts
+    }
+    return list(receipts.values() or old_receipts(submission, old_logs([submission.logs])))
+
+
+def with_dependents(chosen: Sequence[Entry], entries: Sequence[Entry]) -> list[Entry]:
+    """The chosen jobs, and all that wait for them."""
+    names = {entry.receipt.name for entry in chosen}
+    while waiting := {e.receipt.name for e in entries if e.receipt.needs in names} - names:
+        names |= waiting
+    return [entry for entry in entries if entry.receipt.name in names]
