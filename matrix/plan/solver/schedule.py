@@ -71,7 +71,8 @@ def check_schedule(context: Context, given_variables: Mapping[str, str]) -> Iter
     for name in variables.keys() & given_variables.keys():
         yield _problem("error", f"variables sets {name}, as schedule does", "delete the variable")
     unused = [f"${name}" for name in variables if not context.mentions(name)]
-    if unused and not context.passes_flags:
+    is_in_config = job.trainer.config_flag and context.words
+    if unused and not (context.passes_flags or is_in_config):
         message = f"the schedule reaches your script only as {listing(unused, 'and')}"
         yield _problem("note", message, "pass them on, or use launch.command with its flags")
     yield from _check_jump(job)

@@ -12,6 +12,7 @@ import pytest
 from matrix import load_spec, solve
 from matrix.catalog.lookup import workload_names
 from tests.conftest import ROOT
+from tests.specs import messages
 from tests.trainers.helpers import all_words
 from tests.trainers.recipes import (
     COSINE,
@@ -98,13 +99,22 @@ def test_no_sample_is_read_twice(command):
     rises = {**LATER, "global_batch": 256, "steps": 50}
     falls = {**LATER, "name": "falls", "global_batch": 16, "steps": 100}
     other_data = {**LATER, "name": "anneal", "steps": 300, "args": "--data-path anneal"}
-    plans = [[first, rises, falls], [first, falls], [first, other_data, {**rises, "steps": 5}]]
-    plans[2][2]["args"] = other_data["args"]
+    more_of_it = {**rises, "steps": 5, "args": other_data["args"]}
+    plans = [[first, rises, falls], [first, falls], [first, other_data, more_of_it]]
     schedule = {"warmup_steps": 10}
     # The first and the last plan read nearly all of a corpus.
     for run in trained([recipe(schedule, plan, command) for plan in plans], corpus=21_000):
         read = [(answer["data"][0], each) for _, answer in run for each in answer["documents"]]
         assert len(set(read)) == len(read) == run[-1][0].last_sample
+
+
+def test_without_a_transition_samples_are_read_twice_as_the_warning_says():
+    phases = [{**MAIN, "steps": 100}, {**LATER, "global_batch": 256, "steps": 50}]
+    solution = recipe({"warmup_steps": 10}, phases, f"{COMMAND} --lr-decay-iters 150")
+    assert "much of it is read again" in " ".join(messages(solution, "warning"))
+    (run,) = trained([solution], corpus=21_000)
+    read = [each for _, answer in run for each in answer["documents"]]
+    assert len(set(read)) < 0.8 * len(read)
 
 
 @pytest.mark.parametrize(
