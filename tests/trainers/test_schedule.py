@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from matrix import solve
 from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.selection import select
 from matrix.text.problem import InputError
@@ -177,6 +178,6 @@ def test_an_own_trainer_names_its_settings():
 )
 def test_a_trial_logs_every_step_and_warms_up_within_it(trainer, command, expected):
     text = spec_text(trainer=trainer, phases=[FIRST], launch={"command": command})
-    solution = attempt(load(text), candidates=1)
+    solution = solve(load(text), candidates=1)
     words = f" {' '.join(added_words(solution, *solution))} "
     assert [part for part in expected if f" {part} " not in words] == []
