@@ -291,15 +291,20 @@ def _job(result: Fit) -> Iterator[str]:
     yield f"{setup.model.name}, {parameters}, on {gpus} with {setup.trainer.name}"
 
     facts = [f"{'length' if setup.model.heads else 'image side'} {setup.seq_len:,}"]
-    facts += [f"mem_len {setup.model.mem_len:,}"] * bool(setup.model.mem_len)
+    if setup.model.mem_len:
+        facts += [f"mem_len {setup.model.mem_len:,}"]
     facts += [training.precision]
     if training.grad_precision:
         facts += [f"gradients in {training.grad_precision}"]
     if training.has_fp8_weights:
         facts += ["weights in fp8"]
     facts += [training.optimizer]
-    facts += [f"{training.attention} attention"] * bool(setup.model.heads)
-    facts += [f"recompute {training.recompute}", training.sharding]
+    if setup.model.heads:
+        facts += [f"{training.attention} attention"]
+    facts += [f"recompute {training.recompute}"]
+    if training.recompute_layers:
+        facts[-1] += f" of {count(training.recompute_layers, 'layer')} a stage"
+    facts += [training.sharding]
     facts += [f"{key} {n}" for key, n in training.used_axes.items()]
     yield ", ".join(facts)
 

@@ -1,4 +1,4 @@
-"""jobmatrix mfu"""
+"""`jobmatrix mfu`: the utilisation of a timed run, beside that of published ones."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -122,7 +122,7 @@ def _samples_per_s(
 
 
 def _share(text: str) -> float:
-    """`29%`, `29` and `0.29` are one figure."""
+    """Read a share, which may be written as `29%`, `29` or `0.29`."""
     share = _quantity("--reported", text, {"%": 0.01})
     return share / 100 if share >= 1 and "%" not in text else share
 

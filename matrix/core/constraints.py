@@ -107,8 +107,7 @@ def check_choices(setup: Setup, assumed: Container[str] = ()) -> Iterator[Proble
 def _check_storage(setup: Setup) -> Iterator[Problem]:
     """Check that grad_precision and fp8_params suit the precision."""
     training, precision = setup.training, PRECISIONS[setup.training.precision]
-    has_bf16_weights = precision.value_format == "bf16" and not precision.autocast
-    if training.grad_precision == "bf16" and not has_bf16_weights:
+    if training.grad_precision == "bf16" and not precision.has_bf16_weights:
         message = f"grad_precision bf16 needs weights in bf16, which {training.precision} lacks"
         yield _error("grad_precision", message, "use precision mixed-bf16, or leave it out")
     if _asks_for_fp8_params(setup) and not precision.is_fp8:

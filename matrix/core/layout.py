@@ -113,7 +113,7 @@ class Layout:
 
     @staticmethod
     def of(keys: Mapping[str, object]) -> Layout:
-        """The sizes among some settings. One that is missing, or not a number, is left out."""
+        """Make a layout from the sizes among some settings, skipping any that is not a number."""
         sizes: dict[str, Any] = {k: keys[k] for k in SIZE_KEYS if isinstance(keys.get(k), int)}
         return Layout(**sizes)
 
@@ -148,7 +148,7 @@ class Layout:
 
     @property
     def stages(self) -> int:
-        """Of the whole pipeline, virtual ones included."""
+        """The stages of the whole pipeline, virtual ones included."""
         return self.pp * self.vpp
 
     @property
@@ -162,7 +162,7 @@ class Layout:
 
     @property
     def fewest_gpus(self) -> int:
-        """It runs on any multiple of this, and on nothing else."""
+        """The fewest GPUs that it runs on. It also runs on every multiple, and on nothing else."""
         return lcm(self.replica_gpus, self.expert_gpus) * self.dp_replicate
 
     def divides(self, gpus: int) -> bool:
@@ -204,7 +204,7 @@ class Layout:
         )
 
     def layout_keys(self) -> dict[str, Any]:
-        """As a spec, a pin or JSON states it."""
+        """The layout's keys and values, as a spec, a pin or JSON states them."""
         return {key: getattr(self, key) for key in LAYOUT_KEYS}
 
 

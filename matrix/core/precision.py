@@ -24,6 +24,10 @@ class Precision(NamedTuple):
         return self.number_format in ("fp8", "mxfp8")
 
     @property
+    def has_bf16_weights(self) -> bool:
+        return self.value_format == "bf16" and not self.autocast
+
+    @property
     def value_format(self) -> str:
         """What attention and the head run in, and values are stored in."""
         return "bf16" if self.is_fp8 else self.number_format

@@ -82,7 +82,7 @@ class Megatron(Behaviour):
     SAVE_INTERVAL_FLAG = "--save-interval"
     CAN_DELETE_CHECKPOINTS = True
     CAN_INIT_FROM = True
-    TOLD_BY_FLAGS = frozenset({"overlap", "eager", "fp8_params"})
+    TOLD_BY_FLAGS = frozenset({"overlap", "eager"})
 
     def solved_flags(self, context: Context) -> Groups:
         training = context.job.training
@@ -108,7 +108,7 @@ class Megatron(Behaviour):
             reuses_buffer = when(
                 training.precision == "mxfp8", "--reuse-grad-buf-for-mxfp8-param-ag"
             )
-            groups["fp8_params"] = ("--fp8-param-gather", *reuses_buffer)
+            groups["fp8_params"] = reuses_buffer
         return groups | (_continuing_flags(context) if context.job.continues else {})
 
     def model_flags(self, context: Context) -> Groups:

@@ -275,7 +275,7 @@ megatron:
       variable: GRAD_PRECISION
       switches: {fp32: [--accumulate-allreduce-grads-in-fp32], bf16: [--grad-reduce-in-bf16]}
       optional: true
-    fp8_params: {variable: FP8_PARAMS, optional: true}
+    fp8_params: {variable: FP8_PARAMS, switches: {"true": [--fp8-param-gather]}, optional: true}
     overlap: {variable: OVERLAP, optional: true}
     phase: PHASE
   schedule_settings:

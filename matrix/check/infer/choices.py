@@ -1,15 +1,16 @@
 """How a job trains: its precision, sharding, optimizer and the like, and where each is chosen."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from matrix.catalog.trainers import Setting, Trainer
 from matrix.check.infer import vocabulary as names
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.names import generated_parts, short_name
 from matrix.check.readers.description import Value
-from matrix.core.layout import CHOICES
-from matrix.core.precision import number_format
+from matrix.core.layout import CHOICES, Training
+from matrix.core.precision import PRECISIONS, number_format
 
 _FORMATS = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 _FORMAT_WORDS = (*names.FORMAT_NAMES, *names.FORMAT_SWITCHES)
@@ -24,7 +25,9 @@ def read_choices(command: Invocation, trainer: Trainer) -> dict[str, dict[str, V
     """Read the job's precision, sharding and the like. A choice in its name has no place."""
     choices: dict[str, dict[str, Value | None]] = {}
     for setting in trainer.settings:
-        if setting.holds in CHOICES and (found := _chosen_by(command, setting)):
+        if setting.holds in CHOICES and (
+            found := _chosen_by(command, setting, CHOICES[setting.holds])
+        ):
             choices[setting.holds] = found
     if command.config or (not command.is_generated and command.first(_FORMAT_WORDS)):
         offered = (*trainer.choices("precision"), *CHOICES["precision"])
@@ -46,6 +49,21 @@ def read_choices(command: Invocation, trainer: Trainer) -> dict[str, dict[str, V
     return choices
 
 
+def with_storage(training: Training, command: Invocation, trainer: Trainer) -> Training:
+    """Add the job's gradients in bf16 and weights in fp8, where they take effect."""
+
+    def asks_for(key: str, choice: str) -> bool:
+        setting = trainer.setting(key)
+        return setting is not None and choice in _chosen_by(command, setting, (choice,))
+
+    precision = PRECISIONS[training.precision]
+    if precision.has_bf16_weights and asks_for("grad_precision", "bf16"):
+        training = replace(training, grad_precision="bf16")
+    if precision.is_fp8 and training.is_sharded and asks_for("fp8_params", "true"):
+        training = replace(training, fp8_params=True)
+    return training
+
+
 def choices_in_name(command: Invocation) -> dict[str, str]:
     name = (generated_parts(command) or ("", short_name(command)))[1].lower()
     return {
@@ -54,10 +72,12 @@ def choices_in_name(command: Invocation) -> dict[str, str]:
     }
 
 
-def _chosen_by(command: Invocation, setting: Setting) -> dict[str, Value | None]:
+def _chosen_by(
+    command: Invocation, setting: Setting, choices: Container[str]
+) -> dict[str, Value | None]:
     if value := command.first((*names.variables_of(setting), setting.flag or "")):
         spelled = (choice for choice, word in setting.values.items() if word == value.text)
-        if (choice := next(spelled, value.text)) in CHOICES[setting.holds]:
+        if (choice := next(spelled, value.text)) in choices:
             return {choice: value}
     chosen: dict[str, Value | None] = {}
     for choice, words in setting.switches.items() if command.flags else ():

@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 from matrix.catalog.hardware import Gpu, NodeType
 from matrix.catalog.models import Model
 from matrix.catalog.trainers import Trainer, find_trainer
+from matrix.check.infer.choices import with_storage
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.names import NodeLabel, ParsedName
 from matrix.check.infer.vocabulary import CONFIG_FILES
@@ -323,7 +324,8 @@ class InferredJob:
         sizes = {key: self.counts[key] for key in SIZE_KEYS if key in self.counts}
         if not self.trainer.setting("dp_replicate"):
             sizes.pop("dp_replicate", None)
-        return _changed(usual, **(_PLAIN_SIZES | sizes), **chosen)
+        training = _changed(usual, **(_PLAIN_SIZES | sizes), **chosen)
+        return with_storage(training, self.command, self.trainer)
 
     def to_json(self) -> dict[str, object]:
         """This job as JSON, with the same keys as a solved job."""

@@ -24,7 +24,7 @@ class Layer(NamedTuple):
 
 
 class Activations:
-    """Of a transformer, part by part."""
+    """The bytes that one sample leaves in each part of a transformer."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.model, self.training = setup, setup.model, setup.training
@@ -41,7 +41,7 @@ class Activations:
         self.operand = 1 if in_fp8 else self.widths.value  # bytes that a product saves of its input
 
     def mean_layer(self, share: Share, rank: int) -> Layer:
-        """Of a pipeline rank's layers, of which only some may have experts, or be recomputed."""
+        """Average a rank's layers, of which only some may have experts or be recomputed."""
         training, recomputed = self.training, 1.0
         if training.recompute_layers and share.layers:
             stages = self.setup.stage_layers[rank :: training.pp]
@@ -86,7 +86,7 @@ class Activations:
         return saved
 
     def head(self) -> float:
-        """Between the last layer and the logits."""
+        """The bytes saved between the last layer and the logits."""
         value: float = self.widths.value
         if self.traits.head_transform and self.model.head == "lm":
             per_value = self._norm() + 3 * value
@@ -97,7 +97,7 @@ class Activations:
         return self.tokens * self.residual_width * per_value
 
     def logits(self) -> float:
-        """As the loss is differentiated."""
+        """The bytes of the logits and their copies, while the loss is differentiated."""
         runtime, dp = self.runtime, self.setup.dp
         each = runtime.half_logit_bytes if self.widths.value == HALF_BYTES else runtime.logit_bytes
         if not self.traits.causal:  # unlike the decoders, the encoders never upcast
@@ -148,7 +148,7 @@ class Activations:
         return width / self.tp * self._nonlinearity()
 
     def _experts(self) -> float:
-        """With even routing, a GPU's experts receive as many tokens as it sends."""
+        """The experts and their router. With even routing, a GPU receives what it sends."""
         model, fused, widths = self.model, self.runtime.fused, self.widths
         # Autocast leaves grouped products alone, so they run in the precision of their weights.
         upcast = widths.weight / widths.value
@@ -170,7 +170,7 @@ class Activations:
         return model.top_k * self.token_share * rows * value
 
     def _gathered_keys(self) -> float:
-        """Under cp, the whole sample's keys and values pass through, with their gradients."""
+        """The whole sample's keys and values with their gradients, which pass through under cp."""
         if self.training.cp == 1:
             return 0
         model = self.model
@@ -187,7 +187,7 @@ class Activations:
         return 2 * self.layer_input() + self.tokens * (width / self.tp + sent) * self.widths.value
 
     def _relative_layer(self) -> float:
-        """Keys reach over the memory, and pretraining adds a stream for the predicted positions."""
+        """One layer of XLNet, whose keys include its memory and which has a second stream."""
         model, tp, value, length = self.model, self.tp, self.widths.value, self.tokens
         keys = length + model.mem_len
         relative_positions = keys + length

@@ -60,7 +60,7 @@ def fitted_constants(runtime: str) -> Constants:
 
 
 def kind_of_job(setup: Setup) -> str:
-    """Jobs of one kind are estimated about equally well."""
+    """Name a job's kind. Jobs of one kind are estimated about equally well."""
     if setup.model.experts:
         return "mixtures of experts"
     return f"{DENSE} in fp8" if PRECISIONS[setup.training.precision].is_fp8 else DENSE
@@ -75,7 +75,7 @@ def _untested_part(setup: Setup) -> str:
 
 
 def relative_error(setup: Setup) -> float:
-    """The error that held three runs of its kind in four, with their organisation not fitted."""
+    """Give the error that holds three published runs of this kind in four."""
     ranges = fitted()["ranges"]
     # Assumed, since by definition no run measures it: an untested part adds a dense model's range.
     untested = ranges[DENSE]["error"] if _untested_part(setup) else 0

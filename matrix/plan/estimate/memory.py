@@ -65,7 +65,7 @@ def kind_of(setup: Setup) -> Kind:
 
 
 def untested_part(setup: Setup) -> str:
-    """What no scored peak covers, and so widens the range. Empty for most jobs."""
+    """Name the part of a job that published peaks do not cover, if any. It widens the range."""
     if setup.node.gpu.vendor == "AMD":
         return "AMD's GPUs"
     is_fp8 = PRECISIONS[setup.training.precision].is_fp8
@@ -115,7 +115,7 @@ def memory_at_peak(setup: Setup, moments: Sequence[Moment]) -> Memory:
 
 
 def _most_samples(setup: Setup, moments: Sequence[Moment]) -> int:
-    """Every moment is linear in the micro batch, so there is nothing to search."""
+    """Find the largest micro batch that fits with the margin. Every moment is linear in it."""
     budget_bytes = (1 - kind_of(setup).margin) * setup.node.gpu.memory_mib * 2**20
     most = MAX_COUNT
     for moment in moments:
@@ -140,7 +140,7 @@ def step_moments(setup: Setup) -> tuple[Moment, ...]:
 def _step_moments(
     model: Model, trainer: Trainer, training: Training, gpus: int, seq_len: int, steps: int
 ) -> tuple[Moment, ...]:
-    """They hold for any node type and micro batch, so a search reuses them."""
+    """List a step's moments. They hold for any node type and micro batch, so they are cached."""
     setup = Setup(model, trainer, unknown_node("", gpus), 1, training, seq_len, 1, steps)
     if not model.heads:
         return tuple(_image_moments(setup))
@@ -199,7 +199,7 @@ def _in_flight(setup: Setup, rank: int) -> float:
 
 
 def rank_moments(activations: Activations, rank: int) -> Iterator[Moment]:
-    """Of one pipeline rank. Without pp there is one, both first and last."""
+    """Yield the moments of one pipeline rank. Without pp, the only rank is both first and last."""
     setup, model, widths = activations.setup, activations.model, activations.widths
     training, share = setup.training, gpu_share(setup, rank)
     first, last, layer = rank == 0, rank == training.pp - 1, activations.mean_layer(share, rank)

@@ -30,7 +30,7 @@ _BITS = {"fp16": "16 bits", "bf16": "16 bits", "fp8": "8 bits", "mxfp8": "8 bits
 
 
 class UsualMfu(NamedTuple):
-    """Of published runs of one kind."""
+    """The MFU that published runs of one kind reach."""
 
     kind: str
     runs: int
@@ -41,7 +41,7 @@ class UsualMfu(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TimedRun:
-    """Less than a Setup: its owner may know only the model, the GPUs and the rate."""
+    """A timed run. Its owner may know only the model, the GPUs and the speed, so it is no Setup."""
 
     model: Model
     gpu: Gpu
@@ -91,7 +91,7 @@ def correct(
 
 
 def kinds_of_run(model: Model, gpu: Gpu, precision: str, parameters: int | None) -> list[str]:
-    """What a run is like, in words: on its own series of GPU, then on any."""
+    """Name the kinds of run that this one belongs to: on its own series of GPU, then on any."""
     parameters = parameters or count_parameters(model)
     if not model.heads:
         size = "image models"
@@ -116,7 +116,7 @@ def _over_the_peak(name: str, share: float, hint: str) -> Problem:
 
 
 def _doubts(run: TimedRun) -> Iterator[tuple[str, str]]:
-    """For utilisation that is possible but odd: what is odd, and the input to check."""
+    """Say what is odd about a possible but unusual MFU, and which input to check."""
     counted = active_parameters(run.model)
     usual = usual_mfu(run.model, run.gpu, run.precision, run.parameters)
     if run.parameters and not 1 / _PARAMETERS_APART < run.parameters / counted < _PARAMETERS_APART:
@@ -138,7 +138,7 @@ def _other_count(run: TimedRun) -> str:
 
 
 def _likely_mistake(run: TimedRun) -> str:
-    """For utilisation above 100%: the input that best explains it, and its cure."""
+    """Name the input that best explains an MFU above 100%, and how to correct it."""
     counted, batch, gpu = active_parameters(run.model), run.global_batch, run.gpu
 
     def explains(factor: float) -> bool:

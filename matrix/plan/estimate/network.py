@@ -29,12 +29,12 @@ class Network:
         return self.tokens * self.model.top_k / self.training.tp
 
     def tp_seconds(self, has_experts: bool) -> float:
-        """For one pass of one layer: an all-reduce after attention, and one after feed-forward."""
+        """Time the all-reduces of one pass of one layer: after attention, and feed-forward."""
         all_reduces = 1 if has_experts and not self.model.shared_expert_ffn else 2
         return all_reduces * 2 * self._ring(self.tokens * self.token_bytes, self.training.tp)
 
     def cp_seconds(self) -> float:
-        """For one layer's forward pass: each GPU's keys and values go round a ring."""
+        """Time the ring that passes each GPU's keys and values on, in one layer's forward pass."""
         model, training = self.model, self.training
         if training.cp == 1:
             return 0
@@ -43,7 +43,7 @@ class Network:
         return (training.cp - 1) * self._send(block_bytes, self._link_gbs(training.sequence_gpus))
 
     def ep_seconds(self) -> float:
-        """For one pass of one layer: each token goes to its experts' GPUs, and comes back."""
+        """Time the trip of each token to its experts' GPUs and back, in one pass of one layer."""
         ep, etp, node = self.training.ep, self.training.expert_tp, self.setup.node
         routed_bytes = self.routed_tokens() * self.token_bytes
         # An all-to-all uses both kinds of link at once, so the slower part sets its time.
@@ -54,7 +54,7 @@ class Network:
         return 2 * (all_to_all_s + self._ring(etp * routed_bytes, etp))
 
     def pp_seconds(self, micro_batch_s: float) -> float:
-        """For one micro batch: after each stage, a tp rank sends its slice and gets a gradient."""
+        """Time one micro batch's sends between stages: a slice forward, and its gradient back."""
         training = self.training
         if training.pp == 1:
             return 0
@@ -65,7 +65,7 @@ class Network:
         return exposed_seconds(2 * training.vpp * send_s, micro_batch_s, hidden_share)
 
     def tied_embedding_seconds(self) -> float:
-        """For a whole step: a pipeline's two ends add up the gradients of their shared weights."""
+        """Time the sum, once a step, of the gradients that a pipeline's two ends share."""
         model = self.model
         if self.training.pp == 1 or not model.tied or model.head != "lm":
             return 0
@@ -73,7 +73,7 @@ class Network:
         return self._send(size_bytes, self._link_gbs(self.setup.gpus))
 
     def dp_seconds(self, share: Share, micro_batch_s: float) -> float:
-        """For a whole step: the traffic of gradients and weights that compute does not hide."""
+        """Time a whole step's traffic of gradients and weights, less what compute hides."""
         training, gpus, steps = self.training, self.setup.gpus, self.setup.gradient_steps
         # Sharded gradients travel layer by layer; whole ones in a few large buckets.
         messages = max(share.layers, 1) if shards_gradients(self.setup) else 1

@@ -48,7 +48,7 @@ def count_parameters(model: Model) -> int:
 
 
 def active_parameters(model: Model) -> int:
-    """Without the experts that a token does not go to."""
+    """Count the parameters that one token uses, which leaves out the other experts."""
     idle = model.expert_layers * (model.experts - model.top_k)
     return count_parameters(model) - (idle and idle * transformer_parameters(model).expert)
 
@@ -101,7 +101,7 @@ def transformer_parameters(model: Model) -> Parameters:
 
 
 def gpu_share(setup: Setup, rank: int) -> Share:
-    """On a GPU of that pipeline rank."""
+    """Count the parameters and layers that a GPU of this pipeline rank holds."""
     model, training = setup.model, setup.training
     if not model.heads:
         total = count_parameters(model)

@@ -228,7 +228,7 @@ class _Step:
         }
 
     def _experts(self) -> tuple[float, float, float]:
-        """The forward seconds of their products and of routing, taken to be even; their weights."""
+        """Give the forward seconds of the experts' products and of routing, and their weights."""
         model, training, constants = self.model, self.training, self.constants
         routed, local = (
             self.network.routed_tokens(),
@@ -274,6 +274,6 @@ def _wait(other_s: float, own_s: float, sharpness: int = 2) -> float:
 def _distinct_ranks(
     model: Model, stage_layers: tuple[int, ...], pp: int
 ) -> tuple[tuple[int, int, int], ...]:
-    """The last pipeline rank of each load: it, its dense layers, and its layers with experts."""
+    """List one pipeline rank for each different load, with its dense and its expert layers."""
     ranks = {load: rank for rank, load in enumerate(rank_layers(model, stage_layers, pp))}
     return tuple((rank, layers - sparse, sparse) for (layers, sparse), rank in ranks.items())

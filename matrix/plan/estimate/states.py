@@ -29,7 +29,7 @@ class Widths(NamedTuple):
 
 
 class States(NamedTuple):
-    """In bytes."""
+    """The bytes on one GPU that follow from its parameters."""
 
     weights: float
     gradients: float

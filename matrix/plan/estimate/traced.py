@@ -54,11 +54,11 @@ class TracedEstimator:
 
     @property
     def parameters(self) -> int:
-        """Known after the first estimate."""
+        """The model's parameters, which are known after the first estimate."""
         return int(next(iter(self._traces.values()))[0].share.total)
 
     def _trace(self, setup: Setup) -> tuple[Trace, Trace]:
-        """Of a setup's other keys, only sharding can change the tensors: it halves the weights."""
+        """Trace the model at two micro batches. Only a change in the weights' width needs more."""
         casts_weights = byte_widths(setup).casts_weights
         if casts_weights not in self._traces:
             near, far = (trace(self.config, setup, self.samples + more) for more in (0, _SPAN))
@@ -79,7 +79,7 @@ def check_traceable(training: Training) -> None:
 
 
 def trace(config: Mapping[str, Any], setup: Setup, micro_batch: int) -> Trace:
-    """Raises InputError for a model that cannot be traced."""
+    """Trace one training step. Raises InputError for a model that cannot be traced."""
     settings = _harmless(config)
     os.environ["HF_HUB_OFFLINE"] = "1"
     with warnings.catch_warnings():

@@ -76,7 +76,7 @@ class Evidence:
         return bool(self.records)
 
     def ran_out(self, setup: Setup) -> Record | None:
-        """The run that shows that this job would run out of memory too."""
+        """Find a recorded failure that shows that this job would run out of memory too."""
         return self._failure(SetupKey.of(setup), setup) if self.records else None
 
     def ran(self, setup: Setup) -> bool:
@@ -91,7 +91,7 @@ class Evidence:
         return close and not self._fitted(job)
 
     def memory(self, setup: Setup, estimate: Memory) -> Memory:
-        """The estimate, overruled wherever a run knows better."""
+        """Correct an estimate of memory with what recorded runs have shown."""
         if not self.records:
             return estimate
         job = SetupKey.of(setup)
@@ -109,7 +109,7 @@ class Evidence:
         return replace(memory, max_micro_batch=largest)
 
     def speed(self, setup: Setup, steps: int | None, price_per_gpu_hour: float | None) -> Speed:
-        """Measured if this job ran, calibrated if a comparable one did, else estimated."""
+        """Give a job's speed: measured if it ran, calibrated if a similar one did, or estimated."""
         estimate = estimate_speed(setup, steps, price_per_gpu_hour)
         if not self.records:
             return estimate
@@ -162,7 +162,10 @@ class Evidence:
         return {r.key: r for r in records if r.step_s and r.key.links == job.links}
 
     def _failure(self, job: SetupKey, setup: Setup | None = None) -> Record | None:
-        """With a `setup` to estimate, that may also be a sharded run on fewer nodes."""
+        """Find the smallest run that ran out of memory and needed no more than this job.
+
+        With a `setup` to estimate, a sharded run on fewer nodes may count too.
+        """
         ran_out = (record for record in self._same_workload(job) if record.out_of_memory)
         failures = [record for record in ran_out if _repeats_failure(job, record.key, setup)]
         # What happened on this many nodes outranks an inference from another number.
@@ -199,7 +202,7 @@ class Evidence:
 
 
 def _repeats_failure(job: SetupKey, failed: SetupKey, setup: Setup | None) -> bool:
-    """Fewer gradient steps may save a little, but not enough to risk the same failure on."""
+    """Whether a job would run out of memory as `failed` did, whatever its gradient steps."""
     if _needs_as_much(job, failed):
         return True
     if not (setup and setup.can_estimate and job.nodes > failed.nodes):
@@ -236,7 +239,10 @@ def _needs_as_much(job: SetupKey, other: SetupKey) -> bool:
 
 
 def _recomputes_no_more(layout: Training, other: Training) -> bool:
-    """Selective recompute and full recompute of some layers cannot be compared."""
+    """Whether a layout recomputes no more than another.
+
+    Selective recompute cannot be compared with full recompute of only some layers.
+    """
     if layout.recompute == other.recompute:
         return (layout.recompute_layers or inf) <= (other.recompute_layers or inf)
     recomputes_all = other.recompute == "full" and not other.recompute_layers
@@ -244,13 +250,13 @@ def _recomputes_no_more(layout: Training, other: Training) -> bool:
 
 
 def _live_micro_batches(job: SetupKey) -> int:
-    """Those that leave something in memory at once: gradients, or a pipeline's stages."""
+    """Count the micro batches whose gradients or activations are in memory at once."""
     rounds = 2 if job.training.vpp > 1 else 1  # interleaving starts a second before the first ends
     return min(job.gradient_steps, max(rounds * job.training.pp, 2))
 
 
 def _out_of_memory(estimate: Memory) -> Memory:
-    """A job that ran out needs the whole GPU at least; what the estimate missed is named so."""
+    """Raise an estimate to the whole GPU at least, and call the difference `unexplained`."""
     missed_gib = estimate.capacity_gib - estimate.total_gib
     if missed_gib > 0:
         parts = {**estimate.parts, "unexplained": missed_gib}
@@ -259,7 +265,7 @@ def _out_of_memory(estimate: Memory) -> Memory:
 
 
 def _measured_memory(estimate: Memory, record: Record) -> Memory | None:
-    """A run's own figures. The estimate supplies those that its log did not print."""
+    """Build a Memory from a run's figures. The estimate supplies those that its log lacks."""
     context_gib = estimate.total_gib - estimate.reserved_gib
     cache_factor = estimate.reserved_gib / estimate.allocated_gib
     capacity_gib = estimate.capacity_gib
@@ -290,7 +296,7 @@ def _measured_memory(estimate: Memory, record: Record) -> Memory | None:
 def _calibrated(
     job: SetupKey, setup: Setup, estimate: Speed, timed: Mapping[SetupKey, Record]
 ) -> tuple[float, float]:
-    """The step time and its error: comparable runs, carried over by the estimate."""
+    """Scale the estimate by how it missed the nearest runs. Returns the step time and its error."""
     distances = {other: _distance(job, other) for other in timed}
     # The nearest run and, when the job lies between two node counts, the nearest beyond it.
     first, *rest = sorted(distances, key=distances.__getitem__)
@@ -310,7 +316,7 @@ def calibration_error(job: SetupKey, measured: SetupKey) -> float:
 
 
 def _distance(job: SetupKey, other: SetupKey) -> float:
-    """In doublings. Above 0 for any two jobs that differ."""
+    """Measure how far apart two jobs are, in doublings. It is above 0 for any two that differ."""
     sizes = ("nodes", "micro_batch", "global_batch")
     doublings = sum(abs(log2(job.value(key) / other.value(key))) for key in sizes)
     changes = sum(job.value(key) != other.value(key) for key in LAYOUT_KEYS)

@@ -1,4 +1,4 @@
-"""Turn a search into one choice with its warnings; or say why not, and the nearest that work."""
+"""Turn a search into one choice with its warnings, or into an error that says what would work."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -45,7 +45,7 @@ class Choice(NamedTuple):
 def choose(
     space: SearchSpace, evidence: Evidence, fewest_nodes: NodeFinder = lambda _: None
 ) -> Choice:
-    """`fewest_nodes` takes further searches, which only an error's hint needs."""
+    """Choose a job's layout and micro batch. `fewest_nodes` is slow, and called only for a hint."""
     too_many = list(check_nodes(space.setup.trainer, space.setup.nodes))
     found = Search(space, evidence)
     setup = None if too_many else found.best()  # no other batch would cure it
@@ -66,7 +66,7 @@ def memory_of(setup: Setup, evidence: Evidence) -> Memory | None:
 
 
 def _check_untold(space: SearchSpace) -> Iterator[Problem]:
-    """A layout that no setting carries to the trainer."""
+    """Report each part of the layout that the trainer has no setting to receive."""
     trainer = space.setup.trainer
     for key in _free_keys(trainer):
         if trainer.setting(key):
@@ -91,7 +91,7 @@ def _free_keys(trainer: Trainer) -> list[str]:
 def _why_none(
     space: SearchSpace, found: Search, evidence: Evidence, fewest_nodes: NodeFinder
 ) -> list[Problem]:
-    """The obstacle that stopped the layouts that got furthest."""
+    """Explain why a search found nothing, by what stopped the layouts that got furthest."""
     for setup in found.ran_out.values():
         if record := evidence.ran_out(setup):
             failed = record.key.micro_batch
@@ -175,7 +175,7 @@ def _check_micro_batch(
 
 
 def why_invalid(space: SearchSpace) -> list[Problem]:
-    """The simplest layout's problems. The first error says what would work instead."""
+    """List the simplest layout's problems. The first error also says what would work instead."""
     training = space.simplest
     problems = space.problems(training)
     for n, problem in enumerate(problems):
@@ -187,7 +187,7 @@ def why_invalid(space: SearchSpace) -> list[Problem]:
 
 
 def _nearest_layouts(space: SearchSpace, training: Training) -> list[str]:
-    """Each differs in one size, or in the node count, and divides the batch."""
+    """Describe the nearest changes of one size, or of the node count, that would work."""
     setup, cures = space.setup, []
 
     def works(changed: SearchSpace, layout: Training) -> bool:
@@ -205,7 +205,7 @@ def _nearest_layouts(space: SearchSpace, training: Training) -> list[str]:
 
 
 def why_no_split(space: SearchSpace, training: Training) -> Problem:
-    """For a layout that has no allowed micro batch."""
+    """Explain why no micro batch gives the global batch in this layout, and what would."""
     dp = training.dp(space.setup.gpus)
     key, reason = _reason(space, training, dp)
     cures = [
@@ -218,7 +218,7 @@ def why_no_split(space: SearchSpace, training: Training) -> Problem:
 
 
 def _reason(space: SearchSpace, training: Training, dp: int) -> tuple[str, str]:
-    """The key at fault, and the arithmetic."""
+    """Find the key that keeps the batch from dividing, and write out the arithmetic."""
     trainer, micro_batch, steps = space.setup.trainer, space.micro_batch, space.gradient_steps
     batch = space.global_batch(dp)
     replicas = count(dp, "replica" if training.replica_gpus > 1 else "GPU")
@@ -300,7 +300,7 @@ def _counts(numbers: list[int], noun: str) -> str:
 
 
 def suggest_batches(spaces: Sequence[SearchSpace], evidence: Evidence) -> dict[int, int]:
-    """Batches near theirs that all these jobs can run, each with the smallest micro batch."""
+    """Find nearby batches that all these jobs can run, and the smallest micro batch of each."""
 
     def solved(batch: int) -> tuple[int, int] | None:
         setups = (choose(replace(space, batch=batch), evidence).setup for space in spaces)

@@ -1,4 +1,4 @@
-"""One job, given outright: its split, its memory, and remedies that have been estimated to fit."""
+"""Estimate the memory of one fully described job, and find changes that would make it fit."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -74,7 +74,11 @@ class Fit(NamedTuple):
 
 
 def fit_job(space: SearchSpace, traced: TracedEstimator | None = None) -> Fit:
-    """With a batch of 0, the split is the one given. Raises InputError or NoSolution."""
+    """Split a job's batch, estimate its memory and list remedies.
+
+    A batch of 0 means that the micro batch and the gradient steps are taken as given. Raises
+    InputError or NoSolution.
+    """
     if traced:
         check_traceable(space.setup.training)
     _refuse_impossible(space)
@@ -118,7 +122,7 @@ def _split(space: SearchSpace, traced: Estimator | None) -> Setup:
 
 
 def find_remedies(setup: Setup, traced: Estimator | None = None) -> list[Remedy]:
-    """Least intrusive first, and none for a job that fits.
+    """List the changes that would make a job fit, least intrusive first. None if it fits already.
 
     A `traced` estimator knows one model at one length and precision, so those stay as they are.
     """
@@ -128,7 +132,7 @@ def find_remedies(setup: Setup, traced: Estimator | None = None) -> list[Remedy]
     found: list[Remedy] = []
 
     def add(kind: str, setups: Iterable[Setup], to_beat: int = 0) -> None:
-        """The first that keeps the micro batch; failing that, the first that needs a smaller."""
+        """Add the first setup that fits as it is, or else the first that fits a smaller batch."""
         setups = list(setups)
         for changed in [each for each in setups if estimate(each).verdict == "fits"] or setups:
             for split in _smaller_splits(changed, estimate(changed).max_micro_batch):
@@ -137,7 +141,7 @@ def find_remedies(setup: Setup, traced: Estimator | None = None) -> list[Remedy]
                     return
 
     def reached() -> int:
-        """A remedy is worth listing only if it beats the micro batch of a less intrusive one."""
+        """Find the largest micro batch so far, which a more intrusive remedy has to beat."""
         return max((remedy.setup.micro_batch for remedy in found), default=0)
 
     add("micro_batch", [setup])
@@ -165,7 +169,7 @@ def find_remedies(setup: Setup, traced: Estimator | None = None) -> list[Remedy]
 
 
 def _smaller_splits(setup: Setup, largest: int) -> Iterator[Setup]:
-    """Largest micro batch first. Without gradient steps the global batch has to give."""
+    """Yield the splits up to `largest`, largest first. Without gradient steps the batch shrinks."""
     if largest := min(largest, setup.micro_batch):
         per_gpu_batch = setup.per_gpu_batch if setup.trainer.accumulates else largest
         for size in reversed(micro_batches(setup.trainer, per_gpu_batch, setup.training)):
@@ -180,7 +184,7 @@ def _one_key(setup: Setup, key: str) -> Iterator[Setup]:
 
 
 def _combinations(setup: Setup, keys: Sequence[str]) -> Iterator[Setup]:
-    """Leaner mixes at the same global batch. A key changes after all before it were tried."""
+    """Yield the leaner combinations of these keys at the same global batch, earlier keys first."""
     keys = keys[::-1]
     known = [problem for problem in check_parallelism(setup) if problem.severity != "error"]
     for values in product(*([None, *_leaner_values(setup, key)] for key in keys)):
@@ -198,7 +202,7 @@ def _combinations(setup: Setup, keys: Sequence[str]) -> Iterator[Setup]:
 
 
 def _leaner_values(setup: Setup, key: str) -> Sequence[Any]:
-    """Of one training key, least intrusive first."""
+    """List the values of one training key that may save memory, least intrusive first."""
     gpu, now = setup.node.gpu, getattr(setup.training, key)
     if key in ("vpp", "dp_replicate"):
         return divisors(now)[-2::-1]
@@ -227,7 +231,7 @@ def _searched(setup: Setup) -> Setup | None:
 
 
 def _on_more_gpus(setup: Setup) -> Iterator[Setup]:
-    """As it is, then doubling. Gradient steps give way, so the global batch holds while it can."""
+    """Yield the setup, then double its GPUs, halving the gradient steps while that is possible."""
     yield setup
     while 2 * setup.gpus <= _MOST_GPUS:
         if setup.nodes == 1 and 2 * setup.node.gpus <= USUAL_NODE_GPUS:
@@ -242,7 +246,7 @@ def _on_more_gpus(setup: Setup) -> Iterator[Setup]:
 
 
 def _shorter(setup: Setup) -> Iterator[Setup]:
-    """Halving each time; XLNet's memory shrinks in step."""
+    """Yield the setup at half the length, again and again. XLNet's mem_len is halved too."""
     while setup.model.heads and setup.seq_len >= 2 * _SHORTEST_SEQ_LEN:
         model = replace(setup.model, mem_len=setup.model.mem_len // 2)
         setup = replace(setup, model=model, seq_len=setup.seq_len // 2)
@@ -251,7 +255,7 @@ def _shorter(setup: Setup) -> Iterator[Setup]:
 
 
 def _on_larger_gpus(setup: Setup) -> Iterator[Setup]:
-    """Smallest first. The same maker's, since the job's code must run on it unchanged."""
+    """Yield the setup on each larger GPU of the same maker, on which its code runs unchanged."""
     own, training = setup.node.gpu, setup.training
     for gpu in sorted(all_gpus(), key=lambda gpu: gpu.memory_mib):
         if (
@@ -264,7 +268,7 @@ def _on_larger_gpus(setup: Setup) -> Iterator[Setup]:
 
 
 def _with_smaller_models(setup: Setup) -> Iterator[Setup]:
-    """Of the same family, largest first."""
+    """Yield the setup with each smaller model of the same family, largest first."""
     own = setup.model
     for model in sorted(all_models(), key=count_parameters, reverse=True):
         is_smaller = model.layers < own.layers and count_parameters(model) < count_parameters(own)
@@ -288,7 +292,8 @@ def _describe(asked: Setup, remedy: Setup) -> str:
         changes.append(f"a smaller model, {remedy.model.name}")
     if (remedy.micro_batch, remedy.gradient_steps) != (asked.micro_batch, asked.gradient_steps):
         steps = f" with {count(remedy.gradient_steps, 'gradient step')}"
-        changes.append(f"micro batch {remedy.micro_batch:,}{steps * asked.trainer.accumulates}")
+        steps = steps if asked.trainer.accumulates else ""
+        changes.append(f"micro batch {remedy.micro_batch:,}{steps}")
     text = listing(changes, "and")
     if remedy.global_batch != asked.global_batch:
         text += f", which makes the global batch {remedy.global_batch:,}"
@@ -296,7 +301,7 @@ def _describe(asked: Setup, remedy: Setup) -> str:
 
 
 def explain_shortage(setup: Setup, memory: Memory) -> list[str]:
-    """What people get wrong about a job that does not fit."""
+    """Write notes on the changes that people expect to cure a lack of memory, and that do not."""
     if memory.verdict == "fits":
         return []
     trainer, notes = setup.trainer, []
@@ -315,7 +320,7 @@ def explain_shortage(setup: Setup, memory: Memory) -> list[str]:
 
 
 def _too_large_at_any_length(setup: Setup) -> Iterator[str]:
-    """Says why no shorter sequence is among the remedies."""
+    """Say why no shorter sequence is among the remedies."""
     smallest = replace(setup, micro_batch=setup.trainer.micro_batch_multiple, gradient_steps=1)
     for shortest in list(_shorter(smallest))[-1:]:
         if (memory := estimate_memory(shortest)).verdict != "fits":

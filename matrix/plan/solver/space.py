@@ -122,7 +122,7 @@ class SearchSpace:
         return replace(training, pp=self.options["pp"][:2][-1]) if training.vpp > 1 else training
 
     def mixes(self, training: Training, *keys: str, **others: Sequence[Any]) -> Iterator[Training]:
-        """`training` with every combination of these keys' options, and of the values given."""
+        """Yield `training` with every combination of these keys' options and the values given."""
         values = {key: self.options[key] for key in keys} | others
         given = {key: getattr(training, key) for key in TRAINING_KEYS}
         for mix in product(*values.values()):
@@ -132,7 +132,7 @@ class SearchSpace:
         return list(check_parallelism(self.setup.with_layout(training, 1), self.assumed))
 
     def fault(self, training: Training, errors_only: bool = False) -> Problem | None:
-        """What rules a layout out: an error, or a warning that the user's choices do not force."""
+        """Find what rules a layout out: an error, or a warning that another layout avoids."""
         for problem in check_parallelism(self.setup.with_layout(training, 1), self.assumed):
             if problem.severity == "error" or not (errors_only or problem in self._unavoidable):
                 return problem
@@ -143,7 +143,7 @@ class SearchSpace:
         return self.problems(self.simplest)
 
     def micro_batches(self, training: Training, gpus: int = 0) -> list[int]:
-        """Those that give the exact global batch and obey the user's figures, ascending."""
+        """List the micro batches that give the exact global batch and obey the spec, ascending."""
         dp = training.dp(gpus or self.setup.gpus)
         per_gpu_batch, remainder = divmod(self.global_batch(dp), dp)
         sizes = [] if remainder else micro_batches(self.setup.trainer, per_gpu_batch, training)
@@ -159,7 +159,7 @@ class SearchSpace:
         return self.setup.with_layout(training, micro_batch, steps)
 
     def gpu_counts(self, training: Training, unit: int, most_nodes: int = 0) -> Sequence[int]:
-        """The multiples of `unit` that the layout fills and the batch divides on, ascending."""
+        """List the GPU counts, in multiples of `unit`, on which the layout and the batch work."""
         setup, unit = self.setup, lcm(unit, training.fewest_gpus)
         limits = (most_nodes, setup.trainer.max_nodes, self.weak and MOST_NODES)
         nodes = min(filter(None, limits), default=None)
