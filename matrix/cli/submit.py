@@ -5,6 +5,7 @@ import shlex
 import sys
 from contextlib import redirect_stdout
 from enum import Enum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,13 +16,17 @@ from matrix.cli.output import emit, emit_json, report
 from matrix.cli.submissions import runner_errors
 from matrix.cli.watching import follow_with_bars
 from matrix.plan.solver.solution import Solution
+from matrix.run.launch.moving import solve_remainder
 from matrix.run.runner import commands
 from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.directories import resumed_destination
 from matrix.run.runner.follow import follow
 from matrix.run.runner.job import Job
+from matrix.run.runner.resume import LayoutRefused
 from matrix.run.runner.scripts import read_job
 from matrix.run.runner.submit import Submitter, accepts_changes
 from matrix.run.targets.backends import HANDOVERS, Launched
+from matrix.text.problem import NoSolution
 
 BackendName = Enum("BackendName", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
 On = Annotated[
@@ -78,17 +83,30 @@ def submit(
     )
     with runner_errors():
         loaded, evidence = chosen.load(on.value if on else commands.last_backend(resume))
-        solution = launchable(chosen.solve(loaded, evidence, lambda _: ()))
-        report(solution.problems)
-        jobs = runner_jobs(solution)
-        submitter = Submitter(
-            BACKENDS[loaded.backend],
-            commands.destination_for(jobs[0], resume),
-            jobs,
-            accept=accept_changes or accepts_changes(os.environ),
-            writes=not dry_run,
-        )
-        submitter.prepare()
+
+        def prepared(solution: Solution) -> Submitter:
+            solution = launchable(solution)
+            jobs = runner_jobs(solution)
+            submitter = Submitter(
+                BACKENDS[loaded.backend],
+                commands.destination_for(jobs[0], resume),
+                jobs,
+                accept=accept_changes or accepts_changes(os.environ),
+                writes=not dry_run,
+            )
+            submitter.prepare()
+            report(solution.problems)
+            return submitter
+
+        try:
+            submitter = prepared(chosen.solve(loaded, evidence, lambda _: ()))
+        except (LayoutRefused, NoSolution):
+            # The best layout on the new nodes need not be one that can load the checkpoint.
+            folder = Path(resume).absolute()
+            moved = resume and solve_remainder(loaded, evidence, resumed_destination(folder))
+            if not moved:
+                raise
+            submitter = prepared(moved)
         if dry_run:
             _show(submitter, format)
             return

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from .job import Job
-from .record import Phase, RunRecord, has_content, load_record, new_run_id
+from .plan import LaunchPlan
+from .record import Attempt, Phase, RunRecord, has_content, load_record, new_run_id
+from .resume import put_phase
 from .submission import Receipt, Submission
 from .system import Refused
 
@@ -19,6 +20,7 @@ _JOB_LINE = re.compile(r"(?m)^jobmatrix-job: (.*)")
 _DIRECTORY = re.compile(r"(?m)^Checkpoints: (.*)")
 _STEPS = re.compile(r"(?m)^jobmatrix-(?:attempt|progress): .*?\bstep=(\d+) last_step=(\d+)")
 _PASSED = re.compile(r"next=finished|Slurm job \d+: COMPLETED|ended=exit-0 time=\d+\n")
+_ENDED = re.compile(r"next=(finished|stop)|Slurm job \d+: [A-Z]|ended=exit-\d+ time=\d+\n")
 _IN_THE_JOB_LINE = ("model", "trainer", "seq_len", "optimizer", "precision", "lr")
 
 
@@ -59,35 +61,44 @@ def adopted_record(
     namesake = next((job for job in jobs if job.run == directory.name), None)
     record = RunRecord(new_run_id(), str(submission.directory), size=directory.name, adopted=True)
     record.parent = namesake.parent_run if namesake else ""
-    phases: dict[str, Phase] = {}
     for log in logs:
         old = _as_it_ran(log, jobs)
         if old and _wrote_to(directory, log, old, jobs):
-            phase, earlier = _phase(log, old), phases.get(old.plan.phase)
+            phase, earlier = _phase(log, old), record.phase(old.plan.phase)
             # A retry that found nothing to do, or never started, takes nothing back.
             if not earlier or (phase.saved_step, phase.finished) > (earlier.saved_step, False):
-                phases[phase.name] = phase
+                put_phase(record, phase)
+            record.attempts.append(_attempt(log, old, phase))
             record.size, record.point = old.size, log.pairs.get("sweep", "")
-    record.phases = list(phases.values())
     return record
 
 
 def _as_it_ran(log: OldLog, jobs: Sequence[Job]) -> Job | None:
-    """Today's job of the log's phase, with the log's values in place of its own."""
+    """One of today's jobs with the log's values in place of its own. None if those are damaged."""
     pairs = log.pairs
-    for job in jobs:
-        phase = pairs.get(job.plan.settings.get("phase", "")) or unquote(pairs.get("phase", ""))
-        if phase == job.plan.phase or pairs.get("job") == job.name:
-            settings = {key: name for key, name in job.plan.settings.items() if name in pairs}
-            plan = replace(job.plan, settings=settings, constants=pairs, variables=())
-            sizes = {"NODE_TYPE": pairs.get("node_type", ""), **pairs}
-            sizes["GPUS_PER_NODE"] = pairs.get("gpus_per_node", "")
-            # A layout that today's job has no variable for still divided the GPUs.
-            for size in ("tp", "pp", "cp"):
-                if f"{size.upper()}_SIZE" in pairs:
-                    settings[size] = f"{size.upper()}_SIZE"
-            return Job(pairs.get("job", ""), plan, sizes)
-    return None
+    phase = pairs.get(jobs[0].plan.settings.get("phase", "")) or unquote(pairs.get("phase", ""))
+    today = next((job for job in jobs if job.plan.phase == phase), None)
+    settings = {key: name for job in jobs for key, name in job.plan.settings.items()}
+    # A size that no job has a variable for today may still have divided the GPUs.
+    settings = {"tp": "TP_SIZE", "pp": "PP_SIZE", "cp": "CP_SIZE", **settings}
+    plan = LaunchPlan(
+        phase=phase,
+        first_step=today.plan.first_step if today else 0,
+        last_step=today.plan.last_step if today else "",
+        settings={key: name for key, name in settings.items() if name in pairs},
+        constants=pairs,
+    )
+    node = {
+        "NODE_TYPE": pairs.get("node_type", ""),
+        "GPUS_PER_NODE": pairs.get("gpus_per_node", ""),
+    }
+    old = Job(pairs.get("job", ""), plan, {**node, **pairs})
+    try:
+        return (
+            old if old.gpus and old.layout and old.trains and list(old.global_batches()) else None
+        )
+    except Refused:
+        return None
 
 
 def _wrote_to(directory: Path, log: OldLog, old: Job, jobs: Sequence[Job]) -> bool:
@@ -108,12 +119,8 @@ def _wrote_to(directory: Path, log: OldLog, old: Job, jobs: Sequence[Job]) -> bo
 
 
 def _phase(log: OldLog, old: Job) -> Phase:
-    try:
-        trains = {key: text for key, text in old.trains.items() if key in _IN_THE_JOB_LINE}
-        for _, batch in old.global_batches():
-            trains["global_batch"] = str(batch)
-    except Refused:  # a line that was cut short
-        trains = {}
+    trains = {key: text for key, text in old.trains.items() if key in _IN_THE_JOB_LINE}
+    trains["global_batch"] = str(next(old.global_batches())[1])
     steps = _STEPS.findall(log.text)
     saved_step, last_step = map(int, steps[-1]) if steps else (0, 0)
     if not last_step and old.plan.last_step.startswith("$"):
@@ -132,12 +139,35 @@ def _phase(log: OldLog, old: Job) -> Phase:
     )
 
 
+def _attempt(log: OldLog, old: Job, phase: Phase) -> Attempt:
+    return Attempt(
+        job=old.name,
+        phase=phase.name,
+        backend="slurm",
+        job_id="",
+        number=1,
+        node_type=old.variables["NODE_TYPE"],
+        nodes=old.nodes,
+        layout=old.layout,
+        started=0,
+        start_step=phase.first_step,
+        end_step=phase.saved_step,
+        log=str(log.path),
+        outcome="exit-0" if phase.finished else "unknown",
+    )
+
+
 def old_receipts(submission: Submission, logs: Sequence[OldLog]) -> Iterator[Receipt]:
-    """A receipt for each job of an old submit.sh, which may still be running."""
+    """A receipt for each job of an old submit.sh that may still be running."""
     for log in logs:
         name, _, job_id = log.path.stem.rpartition(".")
         named = _DIRECTORY.search(log.text)
-        if named and name == log.pairs.get("job") and job_id.isdecimal():
+        if (
+            named
+            and name == log.pairs.get("job")
+            and job_id.isdecimal()
+            and not _ENDED.search(log.text)
+        ):
             run = Path(named[1]).name
             key = f"0-{job_id:0>12}"
             yield Receipt(

@@ -46,7 +46,7 @@ class Attempt:
     node_type: str
     nodes: int
     layout: dict[str, str]
-    started: int  # seconds since 1970
+    started: int  # seconds since 1970; 0 for one that is known only from its log
     start_step: int
     commit: str = ""
     uncommitted: str = ""  # a digest of the changes to tracked files, if there are any
@@ -70,6 +70,10 @@ class RunRecord:
     phases: list[Phase] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     version: int = VERSION
+
+    @property
+    def has_supervised_attempts(self) -> bool:
+        return any(attempt.started for attempt in self.attempts)
 
     def phase(self, name: str) -> Phase | None:
         return next((phase for phase in self.phases if phase.name == name), None)

@@ -13,6 +13,10 @@ from .system import Refused
 ACCEPT = "--accept-changes (in a pipeline, set JOBMATRIX_ACCEPT_CHANGES=1)"
 
 
+class LayoutRefused(Refused):
+    """The trainer cannot load its checkpoint under this layout, though another may do."""
+
+
 class Checkpoints(NamedTuple):
     """What a directory holds now."""
 
@@ -91,6 +95,7 @@ def admit(record: RunRecord, job: Job, found: Checkpoints, *, accept: bool) -> A
         first_step=job.plan.first_step,
         last_step=job.last_step,
         finished=bool(later) or (recorded.finished and not is_longer),
+        inherited_step=job.plan.first_step if recorded.from_logs else recorded.inherited_step,
         from_logs=False,
         changes=[*recorded.changes, *changes],
     )
@@ -174,7 +179,7 @@ def inherited_step(record: RunRecord, job: Job, phase: Phase, saved_step: int) -
     if phase.began:
         return phase.inherited_step
     # Steps that were saved before any recorded attempt are taken for this job's.
-    if not record.attempts and (job.plan.first_step or not job.plan.follows):
+    if not record.has_supervised_attempts and (job.plan.first_step or not job.plan.follows):
         return min(job.plan.first_step, saved_step)
     return saved_step
 
@@ -208,9 +213,9 @@ def check_layout(record: RunRecord, job: Job, saved_step: int) -> None:
     ]
     if changes:
         nodes = sorted({attempt.nodes for attempt in record.attempts if attempt.layout == held})
-        raise Refused(
+        raise LayoutRefused(
             f"{job.value('trainer')} cannot change this across a checkpoint: {_listed(changes)}; "
-            f"it works on {' or '.join(map(str, nodes))} nodes, and `jobmatrix submit SPEC "
+            f"it works with --nodes {' or '.join(map(str, nodes))}, and `jobmatrix submit SPEC "
             "--resume DIR --nodes N` finds a layout that keeps it, or names the node counts that do"
         )
 

@@ -77,7 +77,9 @@ class RunDirectory:
         found = Checkpoints(saved_step, has_content(self.path))
         phase, notes = admit(record, job, found, accept=accepts_changes(job.variables))
         if saved_step is not None and not phase.finished:
-            is_unrecorded = not record.attempts and not phase.began and saved_step > plan.first_step
+            is_unrecorded = (
+                not (record.has_supervised_attempts or phase.began) and saved_step > plan.first_step
+            )
             if is_unrecorded and plan.is_continued and saved_step > job.last_step:
                 phase.finished, phase.from_logs, phase.saved_step = True, True, job.last_step
             else:

@@ -120,7 +120,7 @@ class Submitter:
                 try:
                     self._review(job, places[job.run], live)
                 except Refused as refusal:
-                    raise Refused(f"{job.name}: {refusal}") from None
+                    raise type(refusal)(f"{job.name}: {refusal}") from None
         if self.running and not self.orders:
             names = ", ".join(f"{each.name} ({each.job_id})" for each in self.running.values())
             raise Refused(
@@ -207,6 +207,8 @@ class Submitter:
         phase, notes = admit(record, job, found, accept=self.accept)
         if directory.name != job.run and not job.own_directory and self.destination.is_resumed:
             notes.insert(0, f"it continues the run in {directory}")
+        if self.destination.is_resumed and not (record.attempts or found.exist or job.needs):
+            notes.append("nothing of its run is saved there, so it starts anew")
         for note in notes:
             tell(f"{job.name}: {note}")
 

@@ -156,3 +156,16 @@ def test_a_copied_submission_resumes_in_its_new_place(project, tmp_path):
     copy = shutil.copytree(project.submission.directory, tmp_path / "copy")
     assert project.run("--resume", copy).status == 0
     assert ((copy / "box_1/step").read_text(), project.steps()) == ("4\n", [1, 2])
+
+
+def test_a_move_keeps_what_the_trainer_cannot_change_or_names_node_counts(project):
+    trainer = {"base": "generic", "fixed_on_resume": {"dp": "its data loader refuses"}}
+    model = {"family": "gpt2", "layers": 2, "hidden": 32, "heads": 2, "vocab": 64}
+    keys = {"trainer": trainer, "model": model, "training": {"tp": "auto"}}
+    project.define(nodes=[2], gpus=2, phases=[{**PHASE, "seq_len": 16}], **keys)
+    stop_at(project, 2)
+    refusal = project.resume("--nodes", "1")
+    assert (refusal.status, "2 or 4 nodes" in refusal.err) == (1, True), refusal.err
+    assert project.resume("--nodes", "4").status == 0
+    layouts = [attempt.layout for attempt in project.record("box_2").attempts]
+    assert [(layout["dp"], layout["tp"]) for layout in layouts] == [("4", "1"), ("4", "2")]

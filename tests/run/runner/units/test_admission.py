@@ -73,7 +73,7 @@ def test_where_a_continuing_phase_may_start(saved, finished, expected):
     ("variables", "fixed", "expected"),
     [
         ({"N": "2"}, (), "admitted"),
-        ({"N": "2"}, ("dp",), "dp was 2, and is now 4; it works on 1 nodes"),
+        ({"N": "2"}, ("dp",), "dp was 2, and is now 4; it works with --nodes 1"),
         ({"N": "2", "TP": "2"}, ("dp",), "admitted"),
     ],
 )
