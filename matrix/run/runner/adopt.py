@@ -21,6 +21,7 @@ _DIRECTORY = re.compile(r"(?m)^Checkpoints: (.*)")
 _STEPS = re.compile(r"(?m)^jobmatrix-(?:attempt|progress): .*?\bstep=(\d+) last_step=(\d+)")
 _PASSED = re.compile(r"next=finished|Slurm job \d+: COMPLETED|ended=exit-0 time=\d+\n")
 _ENDED = re.compile(r"next=(finished|stop)|Slurm job \d+: [A-Z]|ended=exit-\d+ time=\d+\n")
+_STARTED = re.compile(r"(?m)^jobmatrix-attempt: .*?\btime=(\d+)")
 _IN_THE_JOB_LINE = ("model", "trainer", "seq_len", "optimizer", "precision", "lr")
 
 
@@ -33,8 +34,7 @@ class OldLog(NamedTuple):
 def old_logs(folders: Iterable[Path]) -> list[OldLog]:
     """The logs in these folders that have a job line, oldest first."""
     logs = []
-    paths = [path for folder in folders for path in folder.glob("*.log")]
-    for path in sorted(paths, key=lambda each: each.stat().st_mtime):
+    for path in (path for folder in folders for path in folder.glob("*.log")):
         with path.open("rb") as file:
             start = file.read(_READ_BYTES)
             file.seek(max(len(start), file.seek(0, 2) - _READ_BYTES))
@@ -42,7 +42,14 @@ def old_logs(folders: Iterable[Path]) -> list[OldLog]:
         if line := _JOB_LINE.search(text):
             pairs = dict(word.split("=", 1) for word in line[1].split() if "=" in word)
             logs.append(OldLog(path, pairs, text))
-    return logs
+    return sorted(logs, key=_age)
+
+
+def _age(log: OldLog) -> tuple[int, int]:
+    """When its job started, or else its id. A file's own time does not survive a copy."""
+    started = _STARTED.search(log.text)
+    job_id = log.path.stem.rpartition(".")[2]
+    return int(started[1]) if started else 0, int(job_id) if job_id.isdecimal() else 0
 
 
 def unrecorded_directories(submission: Submission) -> list[Path]:

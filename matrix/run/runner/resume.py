@@ -61,6 +61,14 @@ def admit(record: RunRecord, job: Job, found: Checkpoints, *, accept: bool) -> A
         # Nothing of this phase is kept, so it is free to change, as after a mistyped flag.
         return Admission(new_phase(job), [])
 
+    # An old log need not say how its job ended, but a later phase started only after a success.
+    has_passed = recorded.from_logs and recorded.saved_step in (0, recorded.last_step)
+    if later and not (recorded.finished or has_passed):
+        raise Refused(
+            f"phase {recorded.name} did not finish, and phase {later.name} has trained in its "
+            f"directory since; resume only that phase (--phase {later.name}), or start a new run"
+        )
+
     step = recorded.saved_step if later or found.saved_step is None else found.saved_step
     changes = [replace(change, from_step=step) for change in differences(recorded, job)]
     notes = [f"{describe(change)}, from step {step}" for change in changes]

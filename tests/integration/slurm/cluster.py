@@ -11,7 +11,7 @@ from pathlib import Path
 
 PROGRAMS = ("unshare", "nsenter", "ip", "munged", "slurmctld", "slurmd", "sbatch", "scontrol")
 NODES = ("n1", "n2")
-PATIENCE_S = 400  # only ever spent by a test that fails
+PATIENCE_S = int(os.environ.get("PATIENCE_S", 400))  # only ever spent by a test that fails
 # A shell's `&` and nohup leave SIGINT or SIGHUP ignored, and a child's bash cannot trap those.
 _DEFAULT_SIGNALS = ("env", "--default-signal")
 
@@ -42,6 +42,7 @@ GresTypes=gpu
 SlurmdParameters=config_overrides
 MailProg=/bin/true
 ReturnToService=2
+Prolog={home}/prolog
 KillWait=2
 EnforcePartLimits=ALL
 PrivateData=cloud
@@ -51,6 +52,7 @@ NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=8 RealMemory=8000 Gres=gpu:2
 NodeName=c[01-64] NodeAddr=127.0.0.1 Port=[18001-18064] CPUs=96 Gres=gpu:16 State=CLOUD
 PartitionName=main Nodes=n1,n2 Default=YES
 PartitionName=spare Nodes=n1,n2 PreemptMode=REQUEUE
+PartitionName=grace Nodes=n1,n2 PreemptMode=REQUEUE GraceTime=150
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2
 PartitionName=large Nodes=c[01-64]
 PartitionName=closed Nodes=c[01-64] State=DOWN
@@ -85,6 +87,9 @@ class Cluster:
         home = self.home
         (home / "slurm.conf").write_text(_CONFIG.format(home=home))
         (home / "gres.conf").write_text(f"NodeName=n1,n2 Name=gpu File={home}/gpu[0-1]\n")
+        # It fails once for each time that a test creates the file.
+        (home / "prolog").write_text(f"#!/bin/sh\n! /bin/rm {home}/prolog-fails 2>/dev/null\n")
+        (home / "prolog").chmod(0o755)
         (home / "gpu0").symlink_to("/dev/null")
         (home / "gpu1").symlink_to("/dev/null")
         (home / "munge.key").write_bytes(os.urandom(128))
@@ -182,6 +187,7 @@ class Cluster:
         self.attempt("scancel", "--user=root")
         if down := self.run("sinfo", "-h", "-p", "main", "--states=down", "--format=%N").strip():
             self.run("scontrol", "update", f"NodeName={down}", "State=IDLE")
+        self.attempt("scontrol", "update", "NodeName=n1,n2", "State=UNDRAIN")
         self.wait_until_idle()
 
 

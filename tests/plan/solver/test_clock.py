@@ -59,7 +59,7 @@ def test_auto_allows_for_the_estimate_s_slow_end(steps):
 )
 def test_restarts_that_cannot_finish(slurm, warning):
     assert [
-        warning in problem.message
+        warning in problem.full_message
         for problem in long_run(**slurm).problems
         if problem.rule == "time-limit"
     ] == [True]

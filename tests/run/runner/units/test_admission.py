@@ -34,6 +34,7 @@ def outcome(check):
         ([(job(), 4)], job(last_step="8"), False, "last_step was 10, and is now 8"),
         ([(job(), 4)], job(last_step="3"), True, "past the new last step"),
         ([(job(), 4)], job(phase="renamed"), True, "step 4 is another phase's"),
+        ([(job(), 4), (job(phase="long", follows="main"), 6)], job(), True, "did not finish"),
         ([(job(), 10)], job(**ANNEAL, last_step="12"), False, "admitted"),
         (
             [(job(), 10), (job(**ANNEAL, last_step="12"), 11)],
