@@ -283,7 +283,7 @@ def test_trials_are_the_best_layouts_short_and_apart():
     chosen_s, *others_s = [job.speed.step_s for job in trials]
     assert others_s == sorted(others_s)
     assert chosen_s <= others_s[0] * (1 + TOO_CLOSE)
-    for distinct in ("training", "name", "run"):
+    for distinct in ("setup", "name", "run"):
         assert len({getattr(job, distinct) for job in trials}) == len(trials) == 3
     assert {(job.global_batch, job.variables["TRAIN_ITERS"], job.needs) for job in trials} == {
         (256, "30", None)
