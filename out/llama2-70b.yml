@@ -309,6 +309,7 @@ llama2-70b--DGXH100_256x8x1x8_tp4pp4_zero1:
       constants     model=llama-80x8192-792b9c1f trainer=megatron optimizer=adamw attention=flash
       constants     gpus_per_node=8 precision=mixed-bf16 sharding=zero1
       fixed         sharding optimizer
+      new_flags     --split
       progress      sed -n '/^[0-9][0-9]*$/p' "$CHECKPOINT_DIR/latest_checkpointed_iteration.txt" 2>/dev/null
       must_save     yes
       restarts      $JOBMATRIX_RESTARTS

@@ -279,6 +279,7 @@ llama2-7b--DGXH100_64x8x4_tp2pp1_zero1:
       constants     model=llama-32x4096-be4c91e2 trainer=megatron optimizer=adamw attention=flash
       constants     gpus_per_node=8 precision=mixed-bf16 sharding=zero1
       fixed         sharding optimizer
+      new_flags     --split
       progress      sed -n '/^[0-9][0-9]*$/p' "$CHECKPOINT_DIR/latest_checkpointed_iteration.txt" 2>/dev/null
       must_save     yes
       restarts      $JOBMATRIX_RESTARTS

@@ -296,6 +296,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       constants     node_type=DGXH100 gpu=h100-sxm5-80gb memory_mib=81079 gpus_per_node=8
       constants     links=450GB/s+3200Gb/s precision=mixed-bf16 sharding=zero1
       fixed         sharding optimizer
+      new_flags     --split
       progress      sed -n '/^[0-9][0-9]*$/p' "$CHECKPOINT_DIR/latest_checkpointed_iteration.txt" 2>/dev/null
       must_save     yes
       restarts      $JOBMATRIX_RESTARTS

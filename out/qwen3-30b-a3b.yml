@@ -239,6 +239,7 @@ qwen3-30b-a3b--GB200-NVL72_64x4x4_tp1pp1ep16_zero1:
       constants     model=llama-48x2048-04ad2bc7 trainer=megatron optimizer=adamw attention=flash
       constants     precision=mixed-bf16 sharding=zero1
       fixed         sharding optimizer
+      new_flags     --split --norm-epsilon --moe-aux-loss-coeff
       progress      sed -n '/^[0-9][0-9]*$/p' "$CHECKPOINT_DIR/latest_checkpointed_iteration.txt" 2>/dev/null
       must_save     yes
       restarts      $JOBMATRIX_RESTARTS

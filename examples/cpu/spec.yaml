@@ -1,5 +1,5 @@
 # A tiny GPT in two phases that needs no GPU: two processes a node stand in for two GPUs.
-# docs/running.md shows how to run it.
+# docs/operating.md shows how to run it.
 version: 1
 name: tiny
 model: {family: gpt2, layers: 1, hidden: 32, heads: 2, vocab: 64}

@@ -68,6 +68,8 @@ class Behaviour:
     """A trainer that takes its settings as flags, and nothing more. Each module subclasses it."""
 
     PROGRESS: ClassVar[str] = ""
+    # Generated flags that change the training, and that runs from before the run record lacked.
+    NEW_FLAGS: ClassVar[tuple[str, ...]] = ()
     FIXED_ON_RESUME: ClassVar[Mapping[str, str]] = MappingProxyType({})
     DATA_FLAGS: ClassVar[Words] = ()  # the user's flags that name the training data
     SCHEDULE_FLAGS: ClassVar[Words] = ()  # those with which a user gives a schedule

@@ -62,6 +62,7 @@ class Megatron(Behaviour):
         "sed -n '/^[0-9][0-9]*$/p' \"$CHECKPOINT_DIR/latest_checkpointed_iteration.txt\" "
         "2>/dev/null"
     )
+    NEW_FLAGS = ("--split", "--norm-epsilon", "--moe-aux-loss-coeff")
     FIXED_ON_RESUME = MappingProxyType(
         {
             "sharding": "it cannot load the optimizer's state",

@@ -87,6 +87,7 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
         constants=job_line_constants(job) | choices,
         variables=tuple(_spec_variables(solution, job)),
         fixed=tuple(behaviour.fixed_on_resume),
+        new_flags=tuple(flag for flag in behaviour.NEW_FLAGS if flag in told.flags),
         progress=progress,
         must_save=bool(progress and (launch.progress or job.restarts) and not solution.are_trials),
         protected=behaviour.protected_checkpoint(context),

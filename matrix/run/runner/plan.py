@@ -36,6 +36,9 @@ class LaunchPlan:
     constants: Mapping[str, str] = field(default_factory=dict)  # what no variable holds
     variables: tuple[str, ...] = ()  # the spec's own: NAME, or NAME=TEXT for one that expands
     fixed: tuple[str, ...] = ()  # what the trainer cannot change across a checkpoint
+    new_flags: tuple[
+        str, ...
+    ] = ()  # they change the training, and a run with no record lacked them
 
     # How it saves and restarts
     progress: str = ""  # the user's or trainer's shell, which prints the last saved step

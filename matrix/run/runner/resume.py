@@ -210,6 +210,17 @@ def put_phase(record: RunRecord, phase: Phase) -> None:
         record.phases.append(phase)
 
 
+def check_adopted(record: RunRecord, job: Job, saved_step: int, *, accept: bool) -> None:
+    """Refuse to go on from an older jobmatrix's checkpoint with flags that it did not pass."""
+    is_old = record.adopted and saved_step and not record.has_supervised_attempts
+    if is_old and job.plan.new_flags and not accept:
+        raise Refused(
+            f"step {saved_step} was trained without {', '.join(job.plan.new_flags)}, which "
+            "jobmatrix passes now; give the old values in the command, as its CHANGELOG shows, "
+            f"or go on from there with {ACCEPT}"
+        )
+
+
 def check_layout(record: RunRecord, job: Job, saved_step: int) -> None:
     """Refuse a layout under which the trainer cannot load the run's checkpoint."""
     held = held_layout(record, job.plan.phase, job.plan.follows if job.plan.continues else "")

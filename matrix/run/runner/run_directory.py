@@ -17,6 +17,7 @@ from .resume import (
     Checkpoints,
     admit,
     catch_up,
+    check_adopted,
     check_layout,
     check_start,
     inherited_step,
@@ -75,7 +76,8 @@ class RunDirectory:
         """Check the job against the record, and enter its phase there. Raises Refused."""
         record, plan = self.record, job.plan
         found = Checkpoints(saved_step, has_content(self.path))
-        phase, notes = admit(record, job, found, accept=accepts_changes(job.variables))
+        accept = accepts_changes(job.variables)
+        phase, notes = admit(record, job, found, accept=accept)
         if saved_step is not None and not phase.finished:
             is_unrecorded = (
                 not (record.has_supervised_attempts or phase.began) and saved_step > plan.first_step
@@ -85,6 +87,7 @@ class RunDirectory:
             else:
                 check_start(record, job, phase, saved_step)
                 check_layout(record, job, saved_step)
+                check_adopted(record, job, saved_step, accept=accept)
             if is_unrecorded:
                 notes.append(f"no record or log says how step {saved_step} was trained")
             phase.inherited_step = inherited_step(record, job, phase, saved_step)

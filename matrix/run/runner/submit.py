@@ -19,7 +19,15 @@ from .claim import in_use, latest_claim
 from .directories import Destination, Finder, Place
 from .job import Job
 from .record import RunRecord, has_content, save_record
-from .resume import Checkpoints, admit, catch_up, check_layout, check_start, put_phase
+from .resume import (
+    Checkpoints,
+    admit,
+    catch_up,
+    check_adopted,
+    check_layout,
+    check_start,
+    put_phase,
+)
 from .shell import saved_step
 from .snapshot import SNAPSHOT_VARIABLE, check_tracked, take_snapshot
 from .submission import Receipt, Submission
@@ -232,6 +240,7 @@ class Submitter:
         if found.saved_step is not None and record.attempts and not is_chained:
             check_start(record, job, phase, found.saved_step)
             check_layout(record, job, found.saved_step)
+            check_adopted(record, job, found.saved_step, accept=self.accept)
         return False
 
     def _check_sole_writer(self, directory: Path, live: Sequence[Receipt]) -> None:

@@ -20,7 +20,7 @@ def job(values=(), **fields):
 def attempt(start, end, outcome="exit-1", number=1, of=None):
     of = of or job()
     where = ("slurm", "7", number, "box", of.nodes, of.layout)
-    return Attempt("t", of.plan.phase, *where, 0, start, end_step=end, outcome=outcome)
+    return Attempt("t", of.plan.phase, *where, 1, start, end_step=end, outcome=outcome)
 
 
 def record(*trained):

@@ -1,7 +1,14 @@
 import pytest
 
 from matrix.run.runner.matching import match_runs
-from matrix.run.runner.resume import Checkpoints, admit, check_layout, check_start, new_phase
+from matrix.run.runner.resume import (
+    Checkpoints,
+    admit,
+    check_adopted,
+    check_layout,
+    check_start,
+    new_phase,
+)
 from matrix.run.runner.system import Refused
 from tests.run.runner.units.jobs import job, record
 
@@ -81,6 +88,14 @@ def test_where_a_continuing_phase_may_start(saved, finished, expected):
 def test_a_move_keeps_what_the_trainer_cannot_change(variables, fixed, expected):
     moved = job(variables, fixed=fixed)
     assert expected in outcome(lambda: check_layout(record((job(), 4)), moved, 4))
+
+
+def test_an_older_run_does_not_silently_get_new_flags():
+    run, new = record((job(), 4)), job(new_flags=("--split",))
+    assert outcome(lambda: check_adopted(run, new, 4, accept=False)) == "admitted"
+    run.adopted, run.attempts[0].started = True, 0
+    assert "trained without --split" in outcome(lambda: check_adopted(run, new, 4, accept=False))
+    assert outcome(lambda: check_adopted(run, new, 4, accept=True)) == "admitted"
 
 
 def sized(nodes, lr="0.1", **fields):
