@@ -5,6 +5,7 @@ TOOLS := .tools/node_modules/.bin
 
 TORCHTITANS := $(addprefix .tools/torchtitan-,0.2.0 0.2.2 0.4.0 needs)
 CONDA := .tools/conda
+RUNNER_PYTHON := $(abspath .tools/python3.9/bin/python3)
 MEGATRON := $(addprefix .tools/megatron-core-,0.16.1 0.21.0)
 
 NEWEST_PYTHON ?= $(PYTHON)
@@ -22,13 +23,15 @@ check: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q --ignore tests/integration -m "not slow"
+	$(BIN)/pytest -q -n auto --ignore tests/integration -m "not slow"
 
 ## The slow tests, and those against Ruby, Slurm, Kubernetes, PyTorch and gitlab-ci-local.
 ## .ci/run lists the system packages.
-integration: $(VENV)/.has-dev $(VENV)/.has-integration $(TOOLS)/gitlab-ci-local $(TORCHTITANS) $(MEGATRON) $(CONDA)/bin/kubectl
-	$(BIN)/pytest -q --ignore tests/integration -m slow
-	$(BIN)/pytest -q tests/integration
+integration: $(VENV)/.has-dev $(VENV)/.has-integration $(TOOLS)/gitlab-ci-local $(TORCHTITANS) $(MEGATRON) $(CONDA)/bin/kubectl $(RUNNER_PYTHON)
+	$(BIN)/pytest -q -n auto --ignore tests/integration -m slow
+	PYTHONPATH=. $(RUNNER_PYTHON) -m pytest -q --noconftest -p no:cacheprovider tests/run/runner/units
+	RUNNER_PYTHON=$(RUNNER_PYTHON) $(BIN)/pytest -q -n auto tests/run/runner --ignore tests/run/runner/units -m "not slow"
+	$(BIN)/pytest -q -n 3 --dist loadfile tests/integration
 
 ## The tests on the oldest Python with the lowest dependencies, and on the newest with the latest.
 compat:
@@ -88,6 +91,11 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 $(CONDA)/bin/kubectl:
 	micromamba create --yes --quiet --prefix $(abspath $(CONDA)) --override-channels --channel conda-forge \
 	  kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 act=0.2.87 actionlint=1.7.12
+
+# The oldest Python that the runner supports.
+$(RUNNER_PYTHON):
+	micromamba create --yes --quiet --prefix $(abspath .tools/python3.9) --override-channels --channel conda-forge \
+	  python=3.9 pytest
 
 # Later versions crash on Node 20.
 $(TOOLS)/gitlab-ci-local:
