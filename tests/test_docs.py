@@ -1,63 +1,34 @@
 """Run the examples in the docs. `UPDATE_DOCS=1` rewrites those that show all their output."""
 
-import contextlib
-import io
 import os
 import re
-import shlex
-import shutil
-from pathlib import Path
 
 import pytest
 from typer.main import get_command
 
-from matrix.cli.main import build_app, run
+from matrix.cli.main import build_app
+from tests.manual import BLOCK, PAGES, copy_examples, examples_of, matches, run_command, starts_jobs
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r'^```(\w*)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+QUICK_PAGES = [page for page in PAGES if not starts_jobs(page)]
 
 
-def output_of(command):
-    program, *arguments = shlex.split(command, comments=True)
-    assert program == "jobmatrix"
-    both = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
-    with contextlib.redirect_stdout(both), contextlib.redirect_stderr(both):
-        run(arguments)
-    return both.buffer.getvalue().decode()
-
-
-def matches(shown, actual):
-    """A line of `...` stands for any lines."""
-    lines = [
-        r"(?:.*\n)*?" if line.strip() == "..." else re.escape(line) + r" *\n"
-        for line in shown.splitlines()
-    ]
-    return re.fullmatch("".join(lines), actual)
-
-
-@each_page
+@pytest.mark.parametrize("page", QUICK_PAGES, ids=lambda page: page.name)
 def test_examples_show_real_output(page, tmp_path, monkeypatch):
-    for folder in ("examples", "out"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    copy_examples(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "100")
-    for language, title, body in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if title:
-            Path(title).parent.mkdir(parents=True, exist_ok=True)
-            Path(title).write_text(body, encoding="utf-8")
-        for example in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:] * (language == "console"):
-            command, _, shown = example.partition("\n")
-            actual = output_of(command)
-            if os.environ.get("UPDATE_DOCS") and "...\n" not in shown:
-                text = page.read_text(encoding="utf-8")
-                page.write_text(
-                    text.replace(f"$ {example}", f"$ {command}\n{actual}", 1), encoding="utf-8"
-                )
-            else:
-                assert matches(shown, actual), f"$ {command}\n{actual}"
+    for example in examples_of(page):
+        command, shown = example.command, example.shown
+        status, actual = run_command(command)
+        assert status == example.status, f"$ {command}\n{actual}"
+        assert shown.strip() != "...", f"$ {command} shows none of its output"
+        if os.environ.get("UPDATE_DOCS") and "...\n" not in shown:
+            text = page.read_text(encoding="utf-8")
+            text = text.replace(f"$ {command}\n{shown}", f"$ {command}\n{actual}", 1)
+            page.write_text(text, encoding="utf-8")
+        else:
+            assert matches(shown, actual), f"$ {command}\n{actual}"
 
 
 @each_page
