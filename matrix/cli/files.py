@@ -23,8 +23,8 @@ def write_file(path: Path, data: bytes, *, executable: bool = False) -> bool:
 
 
 @contextmanager
-def locked(path: Path, wait_s: float = _LOCK_WAIT_S) -> Iterator[None]:
-    """Let one process at a time read, change and write a file."""
+def locked(path: Path, wait_s: float = _LOCK_WAIT_S, busy: str = "") -> Iterator[None]:
+    """Let one process at a time read, change and write a file. `busy` words the refusal."""
     from filelock import FileLock, Timeout
 
     # The lock is a file of its own, since a write replaces `path`.
@@ -33,7 +33,7 @@ def locked(path: Path, wait_s: float = _LOCK_WAIT_S) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        message = f"another process has held the file for {wait_s:g} s"
+        message = busy or f"another process has held the file for {wait_s:g} s"
         raise input_error(message, Location(str(path)), hint="try again", rule="output") from None
     except OSError as error:
         raise unwritable(error, path) from None

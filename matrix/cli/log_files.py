@@ -15,7 +15,7 @@ from matrix.cli.files import locked, write_file
 from matrix.cli.options import parse_flag, usage_error
 from matrix.cli.output import printable, report, say
 from matrix.plan.measurements.evidence import Record
-from matrix.plan.measurements.file import add_runs, measurements_path, read_measurements
+from matrix.plan.measurements.file import Update, add_runs, measurements_path, read_measurements
 from matrix.run.logs import recording
 from matrix.run.logs.diagnosis import Diagnosis
 from matrix.run.logs.jobs import SpecJobs, only_measured_spec
@@ -78,14 +78,20 @@ def no_logs() -> InputError:
     return input_error("no job's log is here", hint=hint)
 
 
-def save_records(jobs: SpecJobs, runs: Sequence[Record]) -> None:
+def add_records(spec_path: Path, runs: Sequence[Record]) -> Update:
     """Add runs to the measurements file, which other processes may be adding to as well."""
-    assert jobs.spec.path
-    path = measurements_path(jobs.spec.path)
+    path = measurements_path(spec_path)
     with locked(path):
-        update = add_runs(read_measurements(jobs.spec.path), runs)
+        update = add_runs(read_measurements(spec_path), runs)
         if update.data is not None:
             write_file(path, update.data)
+    return update
+
+
+def save_records(jobs: SpecJobs, runs: Sequence[Record]) -> None:
+    """Add runs to the measurements file, and say what they change."""
+    assert jobs.spec.path
+    update, path = add_records(jobs.spec.path, runs), measurements_path(jobs.spec.path)
     for line in recording.describe_update(update, jobs.spec, path):
         say(line)
 

@@ -18,6 +18,7 @@ COMMANDS = (
     "status",
     "logs",
     "cancel",
+    "tune",
     "validate",
     "import",
     "fit",

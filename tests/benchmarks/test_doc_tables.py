@@ -13,7 +13,8 @@ from tests.conftest import ROOT
 TABLES = {
     "memory": lambda: memory.tables(memory.score_rows()),
     "speed": lambda: [markdown(speed.kind_rows(published_runs() + modern_runs()))],
-    "layouts": lambda: [speed_sweeps.table(), tuning.table()],
+    "layouts": lambda: [speed_sweeps.table()],
+    "tuning": lambda: [tuning.table()],
 }
 
 

@@ -23,6 +23,8 @@ _SET_FOR_EACH_RUN = re.compile(r"CI_JOB_\w+|SLURM_\w+|JOBMATRIX_RUN\w*|CHECKPOIN
 # After these, one path in two jobs may be two directories.
 _MOVES_PATHS = re.compile(r"mount|--bind|--volume|\s-[Bv]\s|\bln\s")
 _CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd)\s")
+# How scripts of users' own tend to name the directory that they save in.
+_NAMES_OUTPUT = re.compile(r"--(?:save|checkpoints?|ckpt|out|output)(?:[-_](?:dir|path|folder))?")
 
 
 class _Paths(NamedTuple):
@@ -154,6 +156,29 @@ def check_progress_path(launch: FollowedJob, invocation: Invocation) -> Iterator
         hint = 'write "$CHECKPOINT_DIR", or give launch.progress'
         severity: Severity = "error" if is_certain else "warning"
         yield Problem("launch", severity, message, value.location, hint=hint, key="progress path")
+
+
+def check_trial_directory(launch: FollowedJob, invocation: Invocation) -> Iterator[Problem]:
+    """A short run must not save where the real run does, which would then resume from it."""
+    if not launch.job.is_trial:
+        return
+    save = _paths(launch, invocation).save
+    guesses = [value for flag, value in invocation.flags.items() if _NAMES_OUTPUT.fullmatch(flag)]
+    real_directory = launch.spec.variables.get("CHECKPOINT_DIR", "")
+    for value in [save] if save else guesses:
+        path = value.text
+        if not path or any(map(_SET_FOR_EACH_RUN.fullmatch, Expanded(path).names)):
+            continue
+        if "CHECKPOINT_DIR" in launch.used and not value.known:
+            continue
+        is_certain = value.known and bool(save or _lies_in(path, real_directory))
+        if "CHECKPOINT_DIR" in launch.used and _may_be_moved(launch, invocation, path):
+            is_certain = False
+        severity: Severity = "error" if is_certain else "warning"
+        verb = "would" if is_certain else "may"
+        message = f"a short run {verb} save in {path}, as the real run does"
+        hint = 'write "$CHECKPOINT_DIR" there, which is another directory for each short run'
+        yield Problem("launch", severity, message, value.location, hint=hint, key="trial path")
 
 
 def _checkpoint_flags(launch: FollowedJob) -> list[str]:

@@ -77,6 +77,7 @@ def _check_invocation(launch: FollowedJob, invocation: Invocation) -> list[Probl
     found = [problem for problem in found if problem.rule not in ignored]
     found += settings.check_received(launch, invocation) if launch.has_shell else ()
     found += checkpoints.check_progress_path(launch, invocation)
+    found += checkpoints.check_trial_directory(launch, invocation)
     return found
 
 

@@ -1,7 +1,7 @@
 """Forecast each candidate's step time from the trials so far.
 
 The estimate is taken to miss similar layouts by similar factors: log(measured / estimated) is a
-Gaussian process over the logarithms of the layout's sizes. docs/layouts.md describes the method.
+Gaussian process over the logarithms of the layout's sizes. docs/tuning.md describes the method.
 """
 
 from collections.abc import Sequence

@@ -64,6 +64,10 @@ class Backend(ABC):
     def check_here(self, job: Job) -> None:  # noqa: B027
         """Raise Refused for what can be told without asking the scheduler."""
 
+    def keeps_apart(self, job: Job) -> bool:
+        """Whether jobs like this one get hardware of their own, and so can be timed together."""
+        return True
+
     @abstractmethod
     def describe(self, order: Order) -> str:
         """What `submit` would do, for a dry run."""

@@ -99,6 +99,9 @@ class Local(Backend):
     def check(self, order: Order) -> str:
         return f"{order.job.name} can run here"
 
+    def keeps_apart(self, job: Job) -> bool:
+        return UNCOUNTED not in job.options
+
     def check_here(self, job: Job) -> None:
         if sys.platform != "linux":
             raise Refused("jobs run on this machine only under Linux")
