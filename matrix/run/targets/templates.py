@@ -1,8 +1,6 @@
 """Render a template: ours as it is, a user's kept from Python, other files and runaway output."""
 
 import io
-import json
-import re
 import traceback
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
@@ -13,6 +11,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from matrix.run.targets.shell import shell_word
+from matrix.run.targets.yaml_text import yaml_key, yaml_value
 from matrix.text.expanded import Expanded
 from matrix.text.limits import MAX_FILE_BYTES, MAX_JOBS
 from matrix.text.problem import InputError, Location, input_error
@@ -29,10 +28,6 @@ _NO_LONGER_USED = (
 )
 _BUILTIN = jinja2.FileSystemLoader(TEMPLATES)
 _MOST_CHARACTERS = 4 * MAX_FILE_BYTES
-# What JSON leaves bare, but YAML forbids or takes for a line end.
-_UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
-_PLAIN_KEY = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
-_NOT_TEXT = frozenset(("y", "n", "yes", "no", "on", "off", "true", "false", "null"))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -122,22 +117,6 @@ def _explain(error: Exception, template: Path) -> InputError:
     elif isinstance(error, RecursionError):
         message, hint = "the template includes itself", f'extend "builtin/{template.name}"'
     return input_error(message, place, hint=hint, rule="template")
-
-
-def yaml_value(value: object) -> str:
-    """One line that every YAML parser reads alike. Text is always quoted."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{yaml_key(k)}: {yaml_value(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(yaml_value, value)) + "]"
-    if isinstance(value, str) and value.isalnum():
-        return f'"{value}"'
-    text = json.dumps(value, ensure_ascii=False)
-    return _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-def yaml_key(key: str) -> str:
-    return key if _PLAIN_KEY.fullmatch(key) and key.lower() not in _NOT_TEXT else yaml_value(key)
 
 
 def yaml_variable(text: str) -> str:
