@@ -12,6 +12,7 @@ from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.types import Spec
 from matrix.plan.tuning.jobs import candidate_trials
 from matrix.run.targets import gitlab
+from matrix.run.targets.backends import HANDOVERS
 from matrix.run.targets.generated import Options
 from matrix.run.targets.own_shell import has_shell
 from matrix.run.targets.shell import shell_word
@@ -43,7 +44,8 @@ def solve(
 def launchable(solution: Solution) -> Solution:
     """The solution with the problems of launching it. Raises NoSolution if any is an error."""
     if not has_errors(solution.problems):
-        solution = replace(solution, problems=(*solution.problems, *check_launch(solution)))
+        found = (*HANDOVERS[solution.spec.backend].check(solution), *check_launch(solution))
+        solution = replace(solution, problems=(*solution.problems, *found))
     if has_errors(solution.problems):
         raise NoSolution(*solution.problems)
     return solution

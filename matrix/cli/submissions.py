@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from matrix.cli.options import usage_error
+from matrix.run.runner.commands import reachable
 from matrix.run.runner.directories import resumed_destination
 from matrix.run.runner.latest import latest_submission
 from matrix.run.runner.roster import Entry, roster
@@ -37,6 +38,7 @@ def open_submission(name: str | None) -> tuple[Submission, list[Entry]]:
     folder = latest_submission() if name is None else Path(name)
     if folder is None:
         raise usage_error("nothing has been submitted from this directory", _HINT)
+    folder = reachable(folder.absolute())
     if name is None and not folder.is_dir():
         raise usage_error(f"the latest submission from this directory, {folder}, is gone", _HINT)
     if name == "" or not folder.is_dir():

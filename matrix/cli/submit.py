@@ -87,7 +87,7 @@ def submit(
         def prepared(solution: Solution) -> Submitter:
             solution = launchable(solution)
             jobs = runner_jobs(solution)
-            submitter = Submitter(
+            submitter = commands.submitter_for(BACKENDS[loaded.backend])(
                 BACKENDS[loaded.backend],
                 commands.destination_for(jobs[0], resume),
                 jobs,
@@ -102,7 +102,7 @@ def submit(
             submitter = prepared(chosen.solve(loaded, evidence, lambda _: ()))
         except (LayoutRefused, NoSolution):
             # The best layout on the new nodes need not be one that can load the checkpoint.
-            folder = Path(resume).absolute()
+            folder = commands.reachable(Path(resume).absolute())
             moved = resume and solve_remainder(loaded, evidence, resumed_destination(folder))
             if not moved:
                 raise
@@ -116,7 +116,7 @@ def submit(
         submitted = commands.submit_matrix(submitter, command, quietly=as_json)
         if as_json:
             ids = [{"name": each.name, "id": each.job_id} for each in submitted.receipts]
-            emit_json({"submission": str(submitted.submission.directory), "jobs": ids})
+            emit_json({"submission": str(submitted.submission.original), "jobs": ids})
         if wait:
             # With a selection, `report` would look for other jobs than these.
             report_arguments = "" if chosen.flags(loaded) else f" --spec {shlex.quote(spec)}"
@@ -143,6 +143,6 @@ def _show(submitter: Submitter, format: Format) -> None:
     orders = submitter.planned()
     if format is Format.json:
         jobs = [{"name": each.job.name, "id": None, "script": each.job.script} for each in orders]
-        emit_json({"submission": str(submitter.submission.directory), "jobs": jobs})
+        emit_json({"submission": str(submitter.submission.original), "jobs": jobs})
     else:
         emit("\n".join(f"{submitter.backend.describe(o)}\n{o.job.script}" for o in orders))

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from . import commands
 from .backends import BACKENDS, local
+from .backends.kubernetes.allocation import relay
+from .backends.kubernetes.backend import release_until_done
+from .backends.kubernetes.pod import run_pod
+from .backends.kubernetes.submitter import run_helper
 from .directories import resumed_destination
 from .node_check import answer_line
 from .processes import signal_ranks, world_size
-from .scripts import read_job
 from .submission import Submission
-from .submit import Submitter, accepts_changes
+from .submit import accepts_changes
 from .system import Refused, say, tell
 
 
@@ -55,16 +58,13 @@ def _submit_scripts(arguments: Sequence[str]) -> int:
     add("--accept-changes", action="store_true", help="resume although what trains has changed")
     options = parser.parse_intermixed_args(typed)
 
-    jobs = []
-    for line in _standard_input().splitlines():
-        name, _, needs = line.partition(" after ")
-        path = Path(folder, f"{name}.sbatch")
-        jobs.append(replace(read_job(name, os.fsdecode(path.read_bytes()), needs), path=str(path)))
-    submitter = Submitter(
+    listed = (line.partition(" after ") for line in _standard_input().splitlines())
+    jobs = BACKENDS[backend].rendered_jobs(Path(folder), {name: needs for name, _, needs in listed})
+    submitter = commands.submitter_for(BACKENDS[backend])(
         BACKENDS[backend],
         commands.destination_for(jobs[0], options.resume),
         jobs,
-        patterns=[pattern.removesuffix(".sbatch") for pattern in options.patterns],
+        patterns=[re.sub(r"\.(sbatch|yaml)$", "", pattern) for pattern in options.patterns],
         accept=options.accept_changes or accepts_changes(os.environ),
         writes=not (options.dry_run or options.test_only),
     )
@@ -104,9 +104,9 @@ def _stop_pipeline_job(arguments: Sequence[str]) -> None:
     parser = _pipeline_parser()
     parser.add_argument("--submission", type=Path, required=True)
     given = parser.parse_args(arguments)
-    if given.submission.is_dir():
+    if (folder := commands.reachable(given.submission)).is_dir():
         me = commands.PipelineJob(given.name, given.pipeline, given.file, given.log)
-        commands.stop_pipeline_job(me, resumed_destination(given.submission).submission)
+        commands.stop_pipeline_job(me, resumed_destination(folder).submission)
 
 
 def _local_job(arguments: Sequence[str]) -> None:
@@ -124,6 +124,10 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     "signal-ranks": lambda arguments: say(signal_ranks(*arguments)),
     "check-node": lambda arguments: say(answer_line(*arguments)),
     "world-size": lambda arguments: say(world_size(*arguments)),
+    "kubernetes-pod": run_pod,
+    "kubernetes-relay": lambda arguments: relay(*arguments),
+    "kubernetes-helper": lambda arguments: run_helper(*arguments),
+    "kubernetes-release": lambda arguments: release_until_done(Path(arguments[0])),
     "local-job": _local_job,
     "local-kill": lambda arguments: local.kill_job(arguments[0]),
 }

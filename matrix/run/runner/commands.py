@@ -8,11 +8,13 @@ import shutil
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .backends import current_allocation
+from .backends import BACKENDS, current_allocation
 from .backends.base import Backend
+from .backends.kubernetes.submitter import KubernetesSubmitter
 from .directories import Destination, Finder, new_destination, resumed_destination
 from .follow import Followed, follow
 from .job import Job
@@ -31,13 +33,26 @@ class Submitted(NamedTuple):
     running: list[Receipt]  # those that were under way already
 
 
+def submitter_for(backend: Backend) -> type[Submitter]:
+    return KubernetesSubmitter if backend.name == "kubernetes" else Submitter
+
+
+def reachable(folder: Path, job: Job | None = None) -> Path:
+    """A submission's or a run's folder, or its copy if it lies on a volume that is not mounted."""
+    for backend in BACKENDS.values():
+        if copy := patiently(partial(backend.reach, folder, job), tries=1):
+            return copy
+    return folder
+
+
 def destination_for(job: Job, resume: str = "", name: str = "", origin: str = "") -> Destination:
     """The submission that `resume` or JOBMATRIX_DIR names, or else a new one."""
     if resume:
-        return resumed_destination(Path(os.path.abspath(resume)), origin)  # noqa: PTH100
-    if folder := os.environ.get("JOBMATRIX_DIR"):
+        folder = os.path.abspath(resume)  # noqa: PTH100
+        return resumed_destination(reachable(Path(folder), job), origin)
+    if folder := os.environ.get("JOBMATRIX_DIR", ""):
         try:
-            return resumed_destination(Path(folder), origin)
+            return resumed_destination(reachable(Path(folder), job), origin)
         except UsageError:
             raise Refused(f"JOBMATRIX_DIR is not a directory's full path: {folder}") from None
     return new_destination(job, name or new_submission_name(), origin)
@@ -45,8 +60,9 @@ def destination_for(job: Job, resume: str = "", name: str = "", origin: str = ""
 
 def last_backend(resume: str) -> str | None:
     """The back end that a submission last used."""
-    folder = Path(resume).absolute()
-    receipts = resumed_destination(folder).submission.receipts() if resume else []
+    if not (resume and (folder := reachable(Path(resume).absolute())).is_dir()):
+        return None
+    receipts = resumed_destination(folder).submission.receipts()
     return receipts[-1].backend if receipts else None
 
 
@@ -61,7 +77,7 @@ def submit_matrix(
     def announce(receipt: Receipt) -> None:
         (tell if quietly else say)(f"{receipt.job_id} {receipt.name}")
 
-    tell(f"Checkpoints and logs: {submitter.submission.directory}")
+    tell(f"Checkpoints and logs: {submitter.submission.original}")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         receipts = submitter.submit(announce)
@@ -85,7 +101,7 @@ def wait_for(
         has_passed = follow(submission, [Followed(each, f"{each.name} | ") for each in receipts])
     except KeyboardInterrupt:
         patiently(lambda: cancel(submission, submitted.receipts))
-        tell(f"Cancelled the jobs. To go on, add --resume {shlex.quote(str(submission.directory))}")
+        tell(f"Cancelled the jobs. To go on, add --resume {shlex.quote(str(submission.original))}")
         return 130
     finally:
         signal.signal(signal.SIGTERM, before)
@@ -119,7 +135,8 @@ def run_pipeline_job(
     script = f"#!/bin/bash\n{supervisor_call(plan_text(plan))}"
     job = Job(me.name, plan, dict(os.environ), script=script, options=tuple(options))
     destination = destination_for(job, name=me.submission_name, origin=me.origin)
-    submitter = Submitter(backend, destination, [job], accept=accepts_changes(os.environ))
+    accept = accepts_changes(os.environ)
+    submitter = submitter_for(backend)(backend, destination, [job], accept=accept)
     submitter.prepare()
     submission = submitter.submission
     identity = (f"--name={me.name}", f"--pipeline={me.pipeline}", f"--file={me.file}")

@@ -48,6 +48,12 @@ class Submission:
         """The folder for the runner's own files."""
         return self.directory / ".jobmatrix"
 
+    @property
+    def original(self) -> Path:
+        """The directory as its jobs see it. That is another only if this one is a copy."""
+        site = read_json(self.own / "site.json")
+        return Path(site["directory"]) if site else self.directory
+
     def keep_runner(self) -> Path:
         """Copy the runner here, so that an upgrade never changes a run under way."""
         folder = self.own / f"runner-{zlib.crc32(repr(own_files()).encode()):08x}"

@@ -49,10 +49,8 @@ class Trainer:
         if shell is None:
             if not Path(plan.script).is_file():
                 raise Refused(f"{plan.script} is not in {Path.cwd()}")
-            process = subprocess.Popen(
-                script_command(plan.script), stdin=subprocess.DEVNULL, env={**variables, **exports}
-            )
-            return cls([process], allocation.mark)
+            job = replace(job, variables={**variables, **exports})
+            return cls(allocation.start_script(job, script_command(plan.script)), allocation.mark)
 
         submission = Submission(Path(variables["JOBMATRIX_DIR"]))
         folder = submission.own / "files" / allocation.job_id

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from matrix.plan.solver.solution import Solution
-from matrix.run.targets import gitlab, slurm
+from matrix.run.targets import gitlab, kubernetes, slurm
 from matrix.run.targets.generated import Options
 from matrix.text.problem import Problem
 from matrix.text.source import repository_root
@@ -34,5 +34,13 @@ TARGETS = {
     "gitlab": Target(gitlab.check, gitlab.files, _checkout, takes_templates=True),
     "slurm": Target(
         slurm.check, slurm.files, Path, "slurm", main_file=slurm.SUBMIT, own_files=slurm.job_scripts
+    ),
+    "kubernetes": Target(
+        slurm.check_file_names,
+        kubernetes.files,
+        Path,
+        "kubernetes",
+        main_file=slurm.SUBMIT,
+        own_files=kubernetes.manifest_files,
     ),
 }

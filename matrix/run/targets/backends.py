@@ -1,20 +1,20 @@
 """What each back end is handed: a script for each job, and its options."""
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from matrix.plan.solver.solution import Solution
-from matrix.plan.solver.variables import expansion_order
 from matrix.plan.spec.types import Spec
 from matrix.run.launch.after import after_launches
 from matrix.run.launch.plans import JobLaunch, launches
 from matrix.run.runner.backends.local import UNCOUNTED
 from matrix.run.runner.plan_text import plan_text
 from matrix.run.runner.scripts import supervisor_call
-from matrix.run.targets import sbatch
+from matrix.run.targets import pods, sbatch
 from matrix.run.targets.own_shell import OwnScript, launcher_of, read_script
-from matrix.run.targets.shell import shell_expanding, shell_word
-from matrix.text.expanded import Expanded
+from matrix.run.targets.shell import exports
+from matrix.text.problem import Problem
 
 # sbatch runs a copy of the script, so only Slurm knows where the script lies.
 _BESIDE_THE_SCRIPT = """\
@@ -47,13 +47,7 @@ class Handover(NamedTuple):
     pipeline_options: Callable[[Launched], Sequence[str]] = lambda matrix: ()
     # The words that replace those for a job that only reads checkpoints. None: they suit it too.
     reader_options: Callable[[Launched, JobLaunch], Sequence[str]] | None = None
-
-
-def exports(variables: Mapping[str, str]) -> str:
-    plain = {k: shell_word(v) for k, v in variables.items() if not isinstance(v, Expanded)}
-    # Each comes after those that it names, as in GitLab, however the spec orders them.
-    expanded = {name: shell_expanding(variables[name]) for name in expansion_order(variables)}
-    return "".join(f"export {name}={word}\n" for name, word in (plain | expanded).items())
+    check: Callable[[Solution], Iterable[Problem]] = lambda solution: ()
 
 
 def plain_script(_: Launched, job: JobLaunch) -> str:
@@ -74,6 +68,12 @@ HANDOVERS = {
         _sbatch_script,
         pipeline_options=lambda matrix: sbatch.pipeline_options(*matrix),
         reader_options=lambda matrix, job: sbatch.job_options(matrix.spec, job, None),
+    ),
+    "kubernetes": Handover(
+        plain_script,
+        options=lambda matrix, job: [json.dumps(pods.manifest(matrix.spec, job))],
+        pipeline_options=lambda matrix: pods.pipeline_options(matrix.spec, matrix.jobs),
+        check=pods.check,
     ),
     "local": Handover(
         plain_script,

@@ -1,10 +1,12 @@
 """Write users' text as shell words that stay text."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from matrix.core.job import Job
 from matrix.core.point import SPEC_KEYS, point_variable
+from matrix.plan.solver.variables import expansion_order
+from matrix.text.expanded import Expanded
 
 _LINE_COLUMNS = 72
 _SWEPT = tuple(map(point_variable, SPEC_KEYS))
@@ -35,6 +37,13 @@ def shell_expanding(text: str, *, required: bool = False) -> str:
         return f"\\{char}" if char in '"$\\`' else char
 
     return f'"{_REFERENCE.sub(translate, text)}"'
+
+
+def exports(variables: Mapping[str, str]) -> str:
+    plain = {k: shell_word(v) for k, v in variables.items() if not isinstance(v, Expanded)}
+    # Each comes after those that it names, as in GitLab, however the spec orders them.
+    expanded = {name: shell_expanding(variables[name]) for name in expansion_order(variables)}
+    return "".join(f"export {name}={word}\n" for name, word in (plain | expanded).items())
 
 
 def _bytes(char: str) -> str:

@@ -1,6 +1,6 @@
 """A solved matrix for people without GitLab: an sbatch script a job, and one that submits them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,12 +17,17 @@ _LONGEST_NAME = 230  # a file's name has 255 bytes, and a log's adds the Slurm j
 _ASKED_FOR = ("JOBMATRIX_PARTITION", "JOBMATRIX_ACCOUNT", "JOBMATRIX_TIME")
 
 
-def check(solution: Solution) -> Iterator[Problem]:
+def check_file_names(solution: Solution) -> Iterator[Problem]:
     where = solution.spec.where
     if job := next((job for job in solution if len(job.name) > _LONGEST_NAME), None):
         message = f"{job.name}: the job's name is too long for a file"
         hint = "shorten the names in the spec"
         yield Problem("job-name", "error", message, where.get("name"), job.name, hint)
+
+
+def check(solution: Solution) -> Iterator[Problem]:
+    yield from check_file_names(solution)
+    where = solution.spec.where
     for name, text in {k: v for job in solution for k, v in job.variables.items()}.items():
         is_unexpanded = name in _ASKED_FOR and isinstance(text, Expanded) and text.names
         if is_unexpanded or name == "SLURM_CLUSTERS" or name.startswith("SBATCH_"):
@@ -39,18 +44,31 @@ def files(solution: Solution, options: Options) -> dict[Path, str]:
         f"{job.name}.sbatch": header(spec, [job.solved], options.command) + script(matrix, job)
         for job in matrix.jobs
     }
+    texts = {name: f"#!/bin/bash\n{text}" for name, text in texts.items()}
+    texts[SUBMIT] = submit_script(solution, matrix, options)
+    return {options.output / name: text for name, text in texts.items()}
+
+
+def submit_script(solution: Solution, matrix: Launched, options: Options) -> str:
+    spec = solution.spec
     jobs = "".join(f"{j.name} after {j.needs}\n" if j.needs else f"{j.name}\n" for j in matrix.jobs)
-    texts[SUBMIT] = (
-        f"{header(spec, solution.jobs, options.command, solution.gpu_hours)}\n"
+    return (
+        f"#!/bin/bash\n{header(spec, solution.jobs, options.command, solution.gpu_hours)}\n"
         'here=$(dirname -- "$0")\n'
-        f'exec python3 "$here/{FOLDER_NAME}" submit "$here" slurm '
+        f'exec python3 "$here/{FOLDER_NAME}" submit "$here" {spec.backend} '
         f"{shell_word(options.report_arguments)} \"$@\" <<'JOBS'\n{jobs}JOBS\n"
     )
-    return {options.output / name: f"#!/bin/bash\n{text}" for name, text in texts.items()}
 
 
 def job_scripts(directory: Path) -> Iterator[Path]:
-    """Those that were generated there. A copy that someone made under another name is theirs."""
+    return job_files(directory, ".sbatch", lambda name: f"\n#SBATCH --job-name={name}\n")
+
+
+def job_files(directory: Path, suffix: str, naming: Callable[[str], str]) -> Iterator[Path]:
+    """Those that were generated there. A copy that someone made under another name is theirs.
+
+    `naming` gives the text by which a job's file names its job.
+    """
     try:
         paths = sorted(directory.iterdir()) if directory.exists() else []
     except OSError as error:
@@ -58,6 +76,6 @@ def job_scripts(directory: Path) -> Iterator[Path]:
         raise input_error(message, Location(str(directory)), rule="output") from None
     for path in paths:
         with suppress(InputError):
-            text = path.suffix == ".sbatch" and not path.is_symlink() and existing_text(path)
-            if text and is_generated(text) and f"\n#SBATCH --job-name={path.stem}\n" in text:
+            text = path.suffix == suffix and not path.is_symlink() and existing_text(path)
+            if text and is_generated(text) and naming(path.stem) in text:
                 yield path

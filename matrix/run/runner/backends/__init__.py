@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from .base import Allocation, Backend
+from .kubernetes.backend import Kubernetes
 from .local import Local
 from .slurm import Slurm
 
-BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (Slurm(), Local())}
+BACKENDS: dict[str, Backend] = {
+    backend.name: backend for backend in (Slurm(), Kubernetes(), Local())
+}
 
 
 def current_allocation(backend: str) -> Allocation:

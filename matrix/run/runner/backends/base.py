@@ -6,12 +6,14 @@ import os
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ..job import Job
 from ..launchers import Tasks
+from ..scripts import read_job
 from ..submission import Receipt, Submission
 
 _NOT_ENDED = ("PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "STOPPED")
@@ -96,6 +98,18 @@ class Backend(ABC):
     def is_alive(self, cluster: str, job_id: str) -> bool | None:
         """Whether a job may still write. None if that cannot be told from here, or not yet."""
 
+    def rendered_jobs(self, folder: Path, needs: Mapping[str, str]) -> list[Job]:
+        """The jobs that `render` wrote into a folder, given the job that each of them needs."""
+        paths = {name: folder / f"{name}.sbatch" for name in needs}
+        return [
+            replace(read_job(name, os.fsdecode(path.read_bytes()), needs[name]), path=str(path))
+            for name, path in paths.items()
+        ]
+
+    def reach(self, folder: Path, job: Job | None) -> Path | None:
+        """A readable copy of a submission's folder, if this back end keeps it out of our sight."""
+        return None
+
     @abstractmethod
     def allocation(self) -> Allocation:
         """The allocation that this process runs in."""
@@ -128,6 +142,10 @@ class Allocation(ABC):
     @abstractmethod
     def start(self, job: Job, tasks: Tasks) -> list[subprocess.Popen[bytes]]:
         """Start the tasks on every node, with the job's variables. Returns what to wait for."""
+
+    def start_script(self, job: Job, command: Sequence[str]) -> list[subprocess.Popen[bytes]]:
+        """Start the user's own script, which starts the tasks itself."""
+        return [subprocess.Popen(command, stdin=subprocess.DEVNULL, env=job.variables)]
 
     @abstractmethod
     def on_each_node(self, *arguments: str) -> str:

@@ -128,7 +128,7 @@ class Local(Backend):
         receipt.job_id = str(10**8 + int.from_bytes(os.urandom(4), "big") % (9 * 10**8))
         receipt.log = str(submission.logs / f"{receipt.label}.{receipt.job_id}.log")
         gpus = 0 if UNCOUNTED in job.options else job.gpus
-        limit_s = _seconds(job.variables.get("JOBMATRIX_TIME", ""))
+        limit_s = limit_seconds(job.variables.get("JOBMATRIX_TIME", ""))
         arguments = (submission.directory, receipt.job_id, order.after, gpus, limit_s, job.save_s)
         folder = Path(order.variables["JOBMATRIX_RUNNER"])
         # torchrun is often installed beside jobmatrix, in an environment that is not activated.
@@ -167,7 +167,7 @@ class Local(Backend):
         return LocalAllocation()
 
 
-def _seconds(limit: str) -> int:
+def limit_seconds(limit: str) -> int:
     """Read a time limit as `1-12:00:00`. 0 for none."""
     found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", limit)
     if limit and not found:

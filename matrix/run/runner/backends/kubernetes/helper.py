@@ -1,0 +1,183 @@
+"""Run a part of the runner in a short-lived pod, which has the volume when this machine has not.
+
+The runner and its request travel in the pod's arguments, and the answers come back in its log. So
+this needs only the rights that submitting a Job and reading its log do, and no `kubectl exec`.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...system import Refused, own_files, say, tell
+from ..base import NoAnswer
+from .kubectl import Cluster, Object, why_pending
+from .manifests import MANAGED, SUBMISSION_LABEL, indexed_job, job_env, submission_label
+
+_ANSWER = "jobmatrix-answer "
+_START_WITHIN_S = 1800  # the node may have to pull the trainer's image
+_POD_WITHIN_S = 30
+_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB in one
+_WILL_NEVER_START = ("ErrImage", "ImagePull", "InvalidImage", "CreateContainer", "not found")
+_UNPACK = """\
+import base64, json, os, sys, tempfile, zlib
+files = json.loads(zlib.decompress(base64.b64decode("".join(sys.argv[1:]))))
+folder = tempfile.mkdtemp(dir="/dev/shm")
+for name, text in files.items():
+    os.makedirs(os.path.dirname(folder + name), exist_ok=True)
+    with open(folder + name, "wb") as file:
+        file.write(text.encode("utf-8"))
+arguments = [folder + "/runner", "kubernetes-helper", folder + "/request"]
+os.execv(sys.executable, [sys.executable, "-B"] + arguments)
+"""
+# What only a training pod needs.
+_LEFT_OUT = ("affinity", "topologySpreadConstraints", "resourceClaims", "resources", "subdomain")
+_LEFT_OUT_NOTES = ("k8s.v1.cni.cncf.io/", "kueue.x-k8s.io/", "networking.gke.io/", "jobmatrix/")
+_RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": 1, "memory": "1Gi"}}
+
+
+class Site(NamedTuple):
+    """Where a submission is, and how a pod can reach it."""
+
+    directory: str  # on the volume
+    context: str
+    namespace: str
+    kind: str  # "Job" or "JobSet"
+    pod: Object
+
+    @classmethod
+    def of(cls, directory: Path, manifest: Object) -> Site:
+        """Its pod is the job's own, with the image, volumes and user, but without GPUs."""
+        cluster = Cluster.current(manifest["metadata"].get("namespace", ""))
+        template = indexed_job(manifest)["template"]
+        spec = {key: value for key, value in template["spec"].items() if key not in _LEFT_OUT}
+        trainer, jobs_own = spec["containers"][0], job_env(manifest)
+        kept = ("name", "image", "imagePullPolicy", "workingDir", "volumeMounts", "envFrom")
+        container = {key: trainer[key] for key in (*kept, "securityContext") if key in trainer}
+        container["env"] = [each for each in trainer["env"] if each["name"] not in jobs_own]
+        spec.update(containers=[{**container, "resources": _RESOURCES}], initContainers=[])
+        spec.update(terminationGracePeriodSeconds=1)
+        notes = template["metadata"].get("annotations", {})
+        notes = {key: text for key, text in notes.items() if not key.startswith(_LEFT_OUT_NOTES)}
+        pod = {"metadata": {"annotations": notes}, "spec": spec}
+        return cls(str(directory), *cluster, manifest["kind"], pod)
+
+    @property
+    def cluster(self) -> Cluster:
+        return Cluster(self.context, self.namespace)
+
+    @property
+    def selector(self) -> str:
+        return f"{SUBMISSION_LABEL}={submission_label(Path(self.directory))}"
+
+
+def _packed(data: object) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(data).encode())).decode()
+
+
+def answer(data: object) -> int:
+    """In the helper: send this back. Returns how many bytes of the pod's log that took."""
+    say(line := _ANSWER + _packed(data))
+    return len(line)
+
+
+class Helper:
+    """One such pod. `task` names what it does, among the runner's own."""
+
+    def __init__(self, site: Site, task: str, **arguments: object) -> None:
+        self.cluster = site.cluster
+        self.name = f"jobmatrix-{task}-{os.urandom(4).hex()}"
+        self._pod, self._lines_read, self._has_ended = "", 0, False
+        files = {f"/runner/{name}": text for name, text in own_files().items()}
+        files["/request"] = json.dumps([task, {"directory": site.directory, **arguments}])
+        payload = _packed(files)
+        parts = [
+            payload[at : at + _ARGUMENT_BYTES] for at in range(0, len(payload), _ARGUMENT_BYTES)
+        ]
+        container = {**site.pod["spec"]["containers"][0], "args": parts}
+        container["command"] = ["python3", "-c", _UNPACK]
+        labels = {**MANAGED, SUBMISSION_LABEL: submission_label(Path(site.directory))}
+        template = {
+            "metadata": {**site.pod["metadata"], "labels": labels},
+            "spec": {**site.pod["spec"], "containers": [container]},
+        }
+        # A Job, unlike a bare pod, is cleaned up even if this process is killed.
+        spec = {
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": 2 * _START_WITHIN_S,
+            "ttlSecondsAfterFinished": 120,
+            "template": template,
+        }
+        metadata = {"name": self.name, "labels": labels}
+        job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+        self.cluster.create([job])
+
+    def wait_until_started(self, within_s: float = _START_WITHIN_S) -> None:
+        started, said = time.monotonic(), ""
+        while not self._pod:
+            pods, waited_s = self._pods(), time.monotonic() - started
+            why = why_pending(pods)
+            if pods and pods[0]["status"].get("phase") != "Pending":
+                self._pod = pods[0]["metadata"]["name"]
+            elif not pods and waited_s > _POD_WITHIN_S:
+                raise Refused(f"a pod that reaches the volume was not created: {self._events()}")
+            elif waited_s > within_s or any(words in why for words in _WILL_NEVER_START):
+                raise Refused(f"a pod that reaches the volume does not start: {why}")
+            else:
+                if waited_s > 10 and why != said:
+                    tell(f"waiting for a pod that reaches the volume: {(said := why)}")
+                time.sleep(0.2 + waited_s / 20)
+
+    def _pods(self) -> list[Object]:
+        return self.cluster.get("pods", f"batch.kubernetes.io/job-name={self.name}")
+
+    def _events(self) -> str:
+        about_it = f"--field-selector=involvedObject.name={self.name}"
+        return self.cluster.run("get", "events", about_it, "-o=jsonpath={.items[*].message}")
+
+    def new_answers(self) -> list[Any]:
+        """Those since the last call. What else the pod has printed is passed on."""
+        lines = self.cluster.run("logs", self._pod).split("\n")[self._lines_read : -1]
+        self._lines_read += len(lines)
+        for line in lines:
+            if not line.startswith(_ANSWER):
+                tell(line)
+        packed = [line[len(_ANSWER) :] for line in lines if line.startswith(_ANSWER)]
+        return [json.loads(zlib.decompress(base64.b64decode(text))) for text in packed]
+
+    def answers(self) -> Iterator[list[Any]]:
+        """The new answers at each look, until the pod has ended."""
+        while not self._has_ended:
+            new = self.new_answers()
+            if not new:
+                self._has_ended = all(p["status"].get("phase") != "Running" for p in self._pods())
+                time.sleep(0.2)
+                new = self.new_answers() if self._has_ended else []
+            yield new
+
+    def delete(self) -> None:
+        with suppress(NoAnswer, Refused):  # it also ends by itself
+            self.cluster.delete("job", self.name)
+
+
+def ask(site: Site, task: str, within_s: float = _START_WITHIN_S, **arguments: object) -> Any:
+    """Have a helper do one task, and return its answer."""
+    helper = Helper(site, task, **arguments)
+    try:
+        helper.wait_until_started(within_s)
+        for new in helper.answers():
+            if new:
+                return new[0]
+        raise Refused(
+            "the pod that reaches the volume ended without an answer; "
+            "kubernetes.image must have python3, version 3.9 or newer, and bash"
+        )
+    finally:
+        helper.delete()

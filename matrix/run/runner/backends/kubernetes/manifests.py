@@ -1,0 +1,296 @@
+"""A job's manifests: as `render` writes them, and as they are submitted."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...job import Job
+from ...scripts import read_job
+from ...system import Refused
+from .gang import NODE_VARIABLE
+from .kubectl import Object, kubectl, read_objects
+
+CONTAINER = "trainer"
+GIVE_UP_STATUS = 42  # a pod exits with this once its job has stopped for good
+
+MANAGED = {"app.kubernetes.io/managed-by": "jobmatrix"}
+SUBMISSION_LABEL = "jobmatrix/submission"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+NAME_NOTE = "jobmatrix/name"  # annotations: the job's name in the spec,
+IDS_NOTE = "jobmatrix/jobs"  # the ids of the jobs that its pods run in turn,
+AFTER_NOTE = "jobmatrix/after"  # the job that it is held for,
+QUEUE_NOTE = "jobmatrix/queue"  # and the queue that it then joins
+
+# With a hash, a submission's suffix and what JobSet adds, a pod's name still fits in 63.
+_LONGEST_STEM = 34
+_TIME_TO_EXIT_S = 30
+_KEPT_S = 24 * 3600  # after a Job has ended; the volume has its logs and its verdict
+_START = 'exec python3 "${JOBMATRIX_RUNNER:?submit this job with submit.sh}" kubernetes-pod "$@"'
+# In a container's `env`, the job's variables follow this entry, and the user's own precede it.
+_FIRST_VARIABLE = {"name": "JOBMATRIX_BACKEND", "value": "kubernetes"}
+
+
+class Settings(NamedTuple):
+    """What all of a spec's manifests share. It is plain data, so that a pipeline can hold it."""
+
+    namespace: str
+    kind: str  # "job" or "jobset"
+    queue: str
+    pod: Object  # the pod template, without what is a single job's
+    gpu_resources: Mapping[str, str]  # these two by node type
+    node_selectors: Mapping[str, Mapping[str, str]]
+
+
+def object_name(name: str) -> str:
+    """A name that Kubernetes accepts. The hash keeps apart those that shortening makes alike."""
+    stem = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
+    stem = stem if stem[:1].isalpha() else f"j{stem}"
+    return f"{stem[:_LONGEST_STEM].rstrip('-')}-{_digest(name)[:6]}"
+
+
+def new_job_id(name: str) -> str:
+    return f"{object_name(name)}-{os.urandom(3).hex()}"
+
+
+def submission_label(directory: Path) -> str:
+    return f"s{_digest(str(directory))[:16]}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def escaped(text: str) -> str:
+    """The kubelet expands `$(NAME)` in a command or a variable, and reads `$$` as `$`."""
+    return text.replace("$", "$$")
+
+
+def merged(ours: Any, theirs: Any) -> Any:
+    """Mappings merge, and so do a list's entries of one name. Otherwise theirs wins."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return {**ours, **{key: merged(ours.get(key), value) for key, value in theirs.items()}}
+    if not (isinstance(ours, list) and isinstance(theirs, list)):
+        return copy.deepcopy(theirs)
+    entries = {_identity(entry): entry for entry in ours}
+    for entry in theirs:
+        entries[_identity(entry)] = merged(entries.get(_identity(entry)), entry)
+    return list(entries.values())
+
+
+def _identity(entry: Any) -> str:
+    name = isinstance(entry, dict) and (entry.get("mountPath") or entry.get("name"))
+    return json.dumps(name or entry, sort_keys=True)
+
+
+def job_manifest(settings: Settings, job: Job, env: Mapping[str, str], script: str) -> Object:
+    """The Job or JobSet that runs `script` with the variables in `env`."""
+    pod = _pod_template(settings, job, env, script)
+    name = object_name(job.name)
+    metadata: Object = {"name": name, "labels": dict(MANAGED), "annotations": {NAME_NOTE: job.name}}
+    if settings.namespace:
+        metadata["namespace"] = settings.namespace
+    if settings.queue:
+        metadata["labels"][QUEUE_LABEL] = settings.queue
+
+    # The pods restart the trainer themselves. These limits are for pods that die.
+    gives_up = {"containerName": CONTAINER, "operator": "In", "values": [GIVE_UP_STATUS]}
+    rules: list[Object] = [{"action": "FailJob", "onExitCodes": gives_up}]
+    size = {"completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
+    if settings.kind == "jobset":
+        inner = {**size, "backoffLimit": 0, "podFailurePolicy": {"rules": rules}, "template": pod}
+        stop = {"name": "stopped", "action": "FailJobSet"}
+        spec = {
+            "ttlSecondsAfterFinished": _KEPT_S,
+            "failurePolicy": {
+                "maxRestarts": job.restarts,
+                "restartStrategy": "BlockingRecreate",
+                "rules": [{**stop, "onJobFailureReasons": ["PodFailurePolicy"]}],
+            },
+            "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
+            "replicatedJobs": [{"name": "n", "replicas": 1, "template": {"spec": inner}}],
+        }
+        kind = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"}
+        return {**kind, "metadata": metadata, "spec": spec}
+
+    if job.restarts:
+        evicted = [{"type": "DisruptionTarget", "status": "True"}]
+        rules.append({"action": "Ignore", "onPodConditions": evicted})
+    pod["spec"]["subdomain"] = name
+    spec = {
+        **size,
+        "backoffLimitPerIndex": job.restarts,  # backoffLimit would count each of a gang's pods
+        "maxFailedIndexes": 0,
+        "podFailurePolicy": {"rules": rules},
+        "ttlSecondsAfterFinished": _KEPT_S,
+        "template": pod,
+    }
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def _pod_template(settings: Settings, job: Job, env: Mapping[str, str], script: str) -> Object:
+    node_type = job.variables.get("NODE_TYPE", "")
+    container: Object = {"name": CONTAINER}
+    spec: Object = {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": job.save_s + _TIME_TO_EXIT_S,
+        "containers": [container],
+    }
+    if (resource := settings.gpu_resources.get(node_type)) and job.gpus_per_node:
+        container["resources"] = {"limits": {resource: job.gpus_per_node}}
+        spec["tolerations"] = [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}]
+    if (selector := settings.node_selectors.get(node_type)) and job.gpus_per_node:
+        spec["nodeSelector"] = dict(selector)
+    pod: Object = merged({"metadata": {"labels": dict(MANAGED)}, "spec": spec}, settings.pod)
+
+    container = pod["spec"]["containers"][0]
+    users = [entry for entry in container.pop("env", ()) if entry.get("name") not in env]
+    jobs = [{"name": name, "value": escaped(value)} for name, value in env.items()]
+    container["env"] = [*users, dict(_FIRST_VARIABLE), *jobs]
+    container["command"] = ["bash", "-c", escaped(_START), "jobmatrix"]
+    container["args"] = [escaped(script)]
+    return pod
+
+
+def services(manifest: Object) -> list[Object]:
+    """The headless Service that gives a Job's pods their names. A JobSet makes its own."""
+    if manifest["kind"] != "Job":
+        return []
+    own = manifest["metadata"]
+    metadata = {key: own[key] for key in ("name", "namespace") if key in own}
+    metadata["labels"] = {key: text for key, text in own["labels"].items() if key != QUEUE_LABEL}
+    if "uid" in own:  # so that it goes when the Job does
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": own["name"], "uid": own["uid"]}
+        metadata["ownerReferences"] = [owner]
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,
+        "selector": {"batch.kubernetes.io/job-name": own["name"]},
+    }
+    return [{"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}]
+
+
+def indexed_job(manifest: Object) -> Object:
+    """The spec of the Indexed Job, which a JobSet wraps."""
+    spec: Object = manifest["spec"]
+    return spec["replicatedJobs"][0]["template"]["spec"] if manifest["kind"] == "JobSet" else spec
+
+
+def trainer_container(manifest: Object) -> Object:
+    container: Object = indexed_job(manifest)["template"]["spec"]["containers"][0]
+    return container
+
+
+def first_pod(manifest: Object) -> str:
+    """The name by which the other pods reach it."""
+    name = manifest["metadata"]["name"]
+    return f"{name}-n-0-0.{name}" if manifest["kind"] == "JobSet" else f"{name}-0.{name}"
+
+
+def job_env(manifest: Object) -> dict[str, str]:
+    """The job's variables that stand in the manifest's `env`."""
+    env = trainer_container(manifest)["env"]
+    own = env[env.index(_FIRST_VARIABLE) + 1 :]
+    return {entry["name"]: entry.get("value", "").replace("$$", "$") for entry in own}
+
+
+def whole_script(manifest: Object) -> str:
+    """The job's script, with an `export` for each variable that the manifest's `env` sets."""
+    exports = [f"export {name}={_one_line(text)}\n" for name, text in job_env(manifest).items()]
+    return "".join([*exports, trainer_container(manifest)["args"][0].replace("$$", "$")])
+
+
+def _one_line(text: str) -> str:
+    return shlex.quote(text).replace("\n", "'$'\\n''")
+
+
+def manifest_of(job: Job) -> Object:
+    """A job's only option is its manifest."""
+    manifest: Object = json.loads(job.options[0])
+    return manifest
+
+
+def rendered_jobs(folder: Path, needs: Mapping[str, str]) -> list[Job]:
+    """The jobs of a rendered directory. The runner cannot read YAML, so kubectl does."""
+    text = "\n---\n".join((folder / f"{name}.yaml").read_text("utf-8") for name in needs)
+    labels = [f"{key}={value}" for key, value in MANAGED.items()]
+    printed = kubectl("label", "--local", "--overwrite", "-o=json", "-f=-", *labels, text=text)
+    manifests = [each for each in read_objects(printed) if each["kind"] != "Service"]
+    try:
+        return [
+            read_job(name, whole_script(manifest), needs[name], [json.dumps(manifest)])
+            for name, manifest in zip(needs, manifests)
+        ]
+    except (LookupError, ValueError):
+        raise Refused(f"a manifest in {folder} is damaged; render the directory again") from None
+
+
+def pipeline_job(job: Job) -> Job:
+    """Give a pipeline's job its manifest, from the options that all the pipeline's jobs share.
+
+    They are the settings, the names of the jobs' variables, and any `export` lines. A CI job's
+    other variables may be secrets, so none of them goes into the manifest.
+    """
+    settings, names, exports = job.options
+    env = {name: job.variables[name] for name in names.split() if name in job.variables}
+    manifest = job_manifest(Settings(**json.loads(settings)), job, env, exports + job.script)
+    return replace(job, script=whole_script(manifest), options=(json.dumps(manifest),))
+
+
+def submitted_manifest(
+    manifests: Sequence[Object], ids: Sequence[str], directory: Path, env: Mapping[str, str]
+) -> Object:
+    """One object whose pods run these jobs in turn. It takes the first job's id as its name."""
+    manifest = copy.deepcopy(manifests[0])
+    labels = {SUBMISSION_LABEL: submission_label(directory)}
+    manifest["metadata"]["name"] = ids[0]
+    pod, container = indexed_job(manifest)["template"], trainer_container(manifest)
+    for metadata in (manifest["metadata"], pod["metadata"]):
+        metadata["labels"].update(labels)
+        metadata.setdefault("annotations", {})[IDS_NOTE] = " ".join(ids)
+    if "subdomain" in pod["spec"]:
+        pod["spec"]["subdomain"] = ids[0]
+    forget_the_first = f"unset {' '.join(job_env(manifest))}\n"
+    container["args"] += [escaped(forget_the_first + whole_script(m)) for m in manifests[1:]]
+    own = {**env, "JOBMATRIX_FIRST_POD": first_pod(manifest)}
+    if any(name.endswith("/gpu") for name in container.get("resources", {}).get("limits", ())):
+        own["JOBMATRIX_HAS_GPUS"] = "1"
+    container["env"][:0] = [
+        *({"name": name, "value": escaped(text)} for name, text in own.items()),
+        {"name": NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+    ]
+    return manifest
+
+
+def keep_off(manifest: Object, nodes: Sequence[str]) -> None:
+    """Keep its pods off these nodes, whichever of the user's own conditions a node meets."""
+    rule = indexed_job(manifest)["template"]["spec"]
+    for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
+        rule = rule.setdefault(key, {})
+    others = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    for term in rule.setdefault("nodeSelectorTerms", [{}]):
+        term.setdefault("matchFields", []).extend(others)
+
+
+def hold(manifest: Object, after: str) -> None:
+    """Keep it from starting. Kueue would undo `suspend`, so it joins its queue only later."""
+    metadata = manifest["metadata"]
+    queue = metadata["labels"].pop(QUEUE_LABEL, "")
+    metadata["annotations"].update({AFTER_NOTE: after, QUEUE_NOTE: queue})
+    manifest["spec"]["suspend"] = True
+
+
+def release_patch(manifest: Object) -> Object:
+    """The merge patch that undoes `hold`."""
+    metadata: Object = {"annotations": {AFTER_NOTE: None}}
+    if queue := manifest["metadata"]["annotations"].get(QUEUE_NOTE):
+        return {"metadata": {**metadata, "labels": {QUEUE_LABEL: queue}}}
+    return {"metadata": metadata, "spec": {"suspend": False}}

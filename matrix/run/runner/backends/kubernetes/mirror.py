@@ -1,0 +1,187 @@
+"""A copy of a submission's logs and records, for a machine that does not mount the volume.
+
+It has the submission's layout, without the checkpoints, and the paths in it point into the copy.
+So whatever reads a submission can read the copy instead.
+"""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...record import RECORD_NAME, beside
+from ...submission import Submission
+from ...system import Refused, read_json, write_json
+from ..base import NoAnswer
+from .helper import Helper, Site, answer
+from .kubectl import Cluster
+from .manifests import IDS_NOTE, SUBMISSION_LABEL, submission_label
+
+_PATH_KEYS = ("directory", "log", "submission")
+_LOOK_EVERY_S = 0.5
+_HELPER_LIVES_S = 600
+# The kubelet rotates a pod's log at 10 MiB, so another helper takes over well before that.
+_MOST_SENT_BYTES = 4 << 20
+_MOST_READ_BYTES = 2 << 20  # for one answer
+
+_helpers: dict[str, Helper] = {}  # by the submission's directory
+
+
+def copy_path(path: Path | str) -> Path:
+    """Where this machine keeps its copy of a file on the volume."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "jobmatrix/kubernetes" / os.path.normpath(path).lstrip("/")
+
+
+def is_mounted(directory: Path) -> bool:
+    return os.access(Submission(directory).own / "jobs", os.W_OK)
+
+
+def remember(site: Site) -> None:
+    write_json(Submission(copy_path(site.directory)).own / "site.json", site._asdict())
+
+
+def find_site(directory: Path, namespace: str = "") -> Site | None:
+    """The site of a submission, or of its copy: as remembered here, or as its Jobs show it."""
+    for folder in (directory, copy_path(directory)):
+        if data := read_json(Submission(folder).own / "site.json"):
+            return Site(**data)
+    cluster = Cluster.current(namespace)
+    selector = f"{SUBMISSION_LABEL}={submission_label(directory)}"
+    for kind in ("jobs", "jobsets"):
+        with suppress(Refused):  # the cluster may have no JobSets
+            for found in cluster.get(kind, selector):
+                if IDS_NOTE in found["metadata"].get("annotations", ()):
+                    remember(site := Site.of(directory, found))
+                    return site
+    return None
+
+
+def open_submission(site: Site) -> Submission:
+    """The submission itself if it is mounted here, or else an up-to-date copy."""
+    if is_mounted(Path(site.directory)):
+        return Submission(Path(site.directory))
+    refresh(site)
+    return Submission(copy_path(site.directory))
+
+
+def refresh(site: Site) -> None:
+    """Bring the copy up to what the volume holds now. The helper stays for the next call."""
+    helper = _helpers.pop(site.directory, None)
+    if helper:
+        with suppress(Refused):  # it has been cleaned up
+            for changes in helper.new_answers():
+                store(changes)
+            # Its next answer may be from a look that began before this call.
+            if _catch_up(helper, skip=1):
+                _helpers[site.directory] = helper
+                return
+    while True:
+        if helper:
+            helper.delete()
+            atexit.unregister(helper.delete)
+        sizes = log_sizes(site)
+        helper = Helper(site, "copy", sizes=sizes)
+        atexit.register(helper.delete)
+        helper.wait_until_started()
+        if _catch_up(helper, skip=0):
+            _helpers[site.directory] = helper
+            return
+        if sizes == log_sizes(site):
+            raise NoAnswer("the pod that reads the volume ended early")
+
+
+def log_sizes(site: Site) -> dict[str, int]:
+    logs = Submission(Path(site.directory)).logs
+    return {str(logs / path.name): path.stat().st_size for path in copy_path(logs).glob("*")}
+
+
+def _catch_up(helper: Helper, skip: int) -> bool:
+    """Store the helper's answers until one is complete. False if it ends before that."""
+    for new in helper.answers():
+        for changes in new:
+            store(changes)
+        if any(changes["is_complete"] for changes in new[skip:]):
+            return True
+        skip = max(0, skip - len(new))
+    return False
+
+
+def store(changes: dict[str, Any]) -> None:
+    for name, (modified, text) in changes["records"].items():
+        with suppress(ValueError):  # a damaged file is reported where it is used, on the volume
+            write_json(copy_path(name), json.loads(text, object_hook=with_copied_paths))
+            os.utime(copy_path(name), (modified, modified))
+    for name in changes["folders"]:
+        copy_path(name).mkdir(parents=True, exist_ok=True)
+    for name, (modified, offset, text) in changes["logs"].items():
+        copy_path(name).touch()
+        with copy_path(name).open("rb+") as log:
+            log.seek(offset)
+            log.write(text.encode("latin-1"))
+        os.utime(copy_path(name), (modified, modified))
+
+
+def with_copied_paths(data: dict[str, Any]) -> dict[str, Any]:
+    paths = {key: data[key] for key in _PATH_KEYS if str(data.get(key)).startswith("/")}
+    return {**data, **{key: str(copy_path(path)) for key, path in paths.items()}}
+
+
+def send_changes(directory: str, sizes: dict[str, int]) -> None:
+    """In the helper: keep sending what has changed. `sizes` are those of the logs' copies."""
+    sender = Sender(Submission(Path(directory)), sizes)
+    sent_bytes, stop_at = 0, time.monotonic() + _HELPER_LIVES_S
+    while sent_bytes < _MOST_SENT_BYTES and time.monotonic() < stop_at:
+        changes = sender.changes()
+        sent_bytes += answer(changes)
+        time.sleep(_LOOK_EVERY_S if changes["is_complete"] else 0)
+
+
+class Sender:
+    def __init__(self, submission: Submission, sizes: dict[str, int]) -> None:
+        self.submission, self.sizes = submission, sizes
+        self._sent: dict[Path, tuple[int, int]] = {}
+
+    def changes(self) -> dict[str, Any]:
+        """The records are read first, so that no verdict arrives before the end of its log."""
+        submission = self.submission
+        runs = {Path(receipt.directory) for receipt in submission.receipts()}
+        runs |= {path.parent for path in submission.directory.glob(f"*/{RECORD_NAME}")}
+        records = {}
+        for path in self._record_files(runs):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                if self._sent.get(path) != (version := (status.st_ino, status.st_mtime_ns)):
+                    records[str(path)] = (status.st_mtime, path.read_text("utf-8", "replace"))
+                    self._sent[path] = version
+
+        logs, room = {}, _MOST_READ_BYTES
+        for path in filter(Path.is_file, sorted(submission.logs.glob("*"))):
+            offset = self.sizes.get(str(path), 0)
+            with path.open("rb") as log:
+                log.seek(offset)
+                data = log.read(room)
+            if data:
+                logs[str(path)] = (path.stat().st_mtime, offset, data.decode("latin-1"))
+                self.sizes[str(path)], room = offset + len(data), room - len(data)
+        folders = [str(path) for path in (submission.logs, *runs) if path.is_dir()]
+        return {
+            "records": records,
+            "folders": folders if records or logs else [],
+            "logs": logs,
+            "is_complete": room > 0,
+        }
+
+    def _record_files(self, runs: set[Path]) -> Iterator[Path]:
+        own = self.submission.own
+        yield from (path for path in own.glob("*/*.json") if "snapshot" not in path.parent.name)
+        yield from own.glob("*.json")
+        for run in runs:
+            yield run / RECORD_NAME
+            yield from beside(run).rglob("*.json")

@@ -1,0 +1,30 @@
+"""A solved matrix as Kubernetes manifests: a file for each job, and a script that submits them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from matrix.plan.solver.solution import Solution
+from matrix.run.runner.backends.kubernetes.manifests import NAME_NOTE, services
+from matrix.run.targets import pods, slurm
+from matrix.run.targets.backends import Launched
+from matrix.run.targets.generated import Options, header
+from matrix.run.targets.yaml_text import yaml_block, yaml_key, yaml_value
+
+_HOW = "# Submit it with submit.sh, which gives it a directory and a name of its own.\n"
+
+
+def files(solution: Solution, options: Options) -> dict[Path, str]:
+    matrix, spec = Launched.of(solution), solution.spec
+    texts = {}
+    for job in matrix.jobs:
+        manifest = pods.manifest(spec, job)
+        documents = "---\n".join(map(yaml_block, [*services(manifest), manifest]))
+        texts[f"{job.name}.yaml"] = header(spec, [job.solved], options.command) + _HOW + documents
+    texts[slurm.SUBMIT] = slurm.submit_script(solution, matrix, options)
+    return {options.output / name: text for name, text in texts.items()}
+
+
+def manifest_files(directory: Path) -> Iterator[Path]:
+    return slurm.job_files(
+        directory, ".yaml", lambda name: f"{yaml_key(NAME_NOTE)}: {yaml_value(name)}"
+    )

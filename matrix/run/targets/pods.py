@@ -1,0 +1,190 @@
+"""What a job asks of Kubernetes: the spec's part of its manifest, and what would make it fail."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from matrix.plan.solver.solution import Solution
+from matrix.plan.spec.types import Spec
+from matrix.run.launch.plans import JobLaunch
+from matrix.run.runner.backends.kubernetes.manifests import (
+    CONTAINER,
+    Settings,
+    job_manifest,
+    merged,
+    object_name,
+)
+from matrix.run.runner.job import Job
+from matrix.run.runner.plan_text import plan_text
+from matrix.run.runner.scripts import supervisor_call
+from matrix.run.runner.secrets import is_credential, without_secrets
+from matrix.run.targets.own_shell import find_file
+from matrix.run.targets.shell import exports, shell_word
+from matrix.text.expanded import Expanded
+from matrix.text.problem import Problem, Severity
+from matrix.text.wording import listing, slug
+
+_GPU_RESOURCES = {"AMD": "amd.com/gpu"}
+_USUAL_GPU_RESOURCE = "nvidia.com/gpu"
+_SLURM_COMMAND = re.compile(r"(?m)^\s*(exec\s+)?(srun|scontrol)\s")
+_GONE_WITH_THE_POD = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"}
+
+
+def settings_of(spec: Spec) -> Settings:
+    section = spec.kubernetes
+    resources = {
+        slug(group.name): _GPU_RESOURCES.get(group.node.gpu.vendor, _USUAL_GPU_RESOURCE)
+        for group in spec.node_types
+    }
+    return Settings(
+        namespace=section.namespace,
+        kind=section.kind,
+        queue=section.queue,
+        pod=_pod(spec),
+        gpu_resources=resources if section.asks_for_gpus else {},
+        node_selectors={slug(name): labels for name, labels in section.node_selectors.items()},
+    )
+
+
+def _pod(spec: Spec) -> dict[str, Any]:
+    section = spec.kubernetes
+    # Data loaders and NCCL need far more than the 64 MB that /dev/shm would have.
+    volumes: list[dict[str, Any]] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    mounts = [{"name": "shm", "mountPath": "/dev/shm"}]
+    for claim, path in section.volumes.items():
+        name = (
+            claim if "." not in claim and len(claim) < 64 and claim != "shm" else object_name(claim)
+        )
+        volumes.append({"name": name, "persistentVolumeClaim": {"claimName": claim}})
+        mounts.append({"name": name, "mountPath": path})
+    container: dict[str, Any] = {"name": CONTAINER, "image": section.image}
+    if section.workdir:
+        container["workingDir"] = section.workdir
+    ours = {"spec": {"containers": [{**container, "volumeMounts": mounts}], "volumes": volumes}}
+    pod: dict[str, Any] = merged(ours, dict(section.pod))
+    return pod
+
+
+def manifest(spec: Spec, launch: JobLaunch) -> dict[str, Any]:
+    """A variable that refers to others is worked out in the pod, where a secret may be one."""
+    expanded = _expanded(launch.variables)
+    env = {name: text for name, text in launch.variables.items() if name not in expanded}
+    script = exports(expanded) + supervisor_call(plan_text(launch.plan))
+    return job_manifest(settings_of(spec), Job(launch.name, launch.plan, env), env, script)
+
+
+def pipeline_options(spec: Spec, jobs: Sequence[JobLaunch]) -> list[str]:
+    """Shell words from which the runner makes each job's manifest, with the CI job's variables."""
+    in_the_pod = {
+        name: text
+        for name, text in _expanded(jobs[0].variables).items()
+        if all(job.variables.get(name) == text for job in jobs)
+    }
+    names = dict.fromkeys(name for job in jobs for name in job.variables if name not in in_the_pod)
+    words = (json.dumps(settings_of(spec)._asdict()), " ".join(names), exports(in_the_pod))
+    return [shell_word(word) for word in words]
+
+
+def _expanded(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in variables.items() if isinstance(text, Expanded)}
+
+
+def check(solution: Solution) -> Iterator[Problem]:
+    spec = solution.spec
+
+    def problem(severity: Severity, key: str, message: str, hint: str) -> Problem:
+        place = spec.where.get(key) or spec.where.get("kubernetes") or spec.where.get("name")
+        return Problem("kubernetes", severity, message, place, hint=hint)
+
+    if not spec.kubernetes.image:
+        hint = "add kubernetes: {image: IMAGE, volumes: {CLAIM: /shared}, checkpoint_root: /shared}"
+        yield problem("error", "image", "Kubernetes needs kubernetes.image", hint)
+        return
+    for found in (*_check_storage(solution), *_check_secrets(solution), *_check_launch(solution)):
+        yield problem(*found)
+    gpus = {job.node_type: job.variables["GPU_TYPE"] for job in solution}
+    unplaced = [name for name in gpus if name not in spec.kubernetes.node_selectors]
+    if unplaced and len({group.node.gpu.name for group in spec.node_types}) > 1:
+        message = f"the jobs of {listing(unplaced, 'and')} may land on nodes with other GPUs"
+        hint = f"add kubernetes.node_selectors: {{{unplaced[0]}: {{LABEL: VALUE}}}}"
+        yield problem("warning", "node_selectors", message, hint)
+
+
+Finding = tuple[Severity, str, str, str]  # with the spec's key, a message and a hint
+
+
+def _check_storage(solution: Solution) -> Iterator[Finding]:
+    spec = solution.spec
+    pod = _pod(spec)["spec"]
+    fleeting = {v.get("name") for v in _mappings(pod["volumes"]) if _GONE_WITH_THE_POD & set(v)}
+    mounts = {
+        PurePosixPath(str(m.get("mountPath"))): m.get("name") not in fleeting
+        and not m.get("readOnly")
+        for m in _mappings(_mappings(pod["containers"])[0]["volumeMounts"])
+    }
+    lasting = [str(path) for path, is_lasting in mounts.items() if is_lasting]
+    hint = "mount a ReadWriteMany claim with kubernetes.volumes: {CLAIM: /shared}"
+    if lasting:
+        hint = f"give a full path under {listing(lasting)}, with no ~ or variable in it"
+
+    own = {job.variables.get("CHECKPOINT_DIR", "") for job in solution}
+    paths = [("checkpoint_root", "kubernetes.checkpoint_root", spec.policy.checkpoint_root)]
+    # Where a variable leads is not known until the job runs.
+    paths += [("variables", "CHECKPOINT_DIR", p) for p in sorted(own) if p and "$" not in p]
+    for key, name, text in paths:
+        path = PurePosixPath(posixpath.normpath(text))
+        mount = next((each for each in (path, *path.parents) if each in mounts), None)
+        if "$" in text or not (mount and mounts[mount]):
+            message = f"{name} is {text}, which lies on no volume, so it would go with the pod"
+            yield "error", key, message, hint
+            return
+
+
+def _mappings(entries: object) -> list[dict[str, Any]]:
+    """The API server reports whatever else the user's `pod` has in a list's place."""
+    return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+
+
+def _check_secrets(solution: Solution) -> Iterator[Finding]:
+    spec = solution.spec
+    container = _mappings(_pod(spec)["spec"]["containers"])[0]
+    env = _mappings(container.get("env"))
+    variables = {name: text for job in solution for name, text in job.variables.items()}
+    written = {**{str(e.get("name")): str(e.get("value", "")) for e in env}, **variables}
+    hint = "keep it in a Secret, and add kubernetes.pod: "
+    hint += "{containers: [{envFrom: [{secretRef: {name: SECRET}}]}]}"
+    for name, text in written.items():
+        if isinstance(text, Expanded) and text.names:
+            known = {*written} - {name} | {entry.get("name") for entry in env}
+            unset = [each for each in text.names if is_credential(each) and each not in known]
+            if unset and not container.get("envFrom"):
+                yield "warning", "variables", f"no pod is given {unset[0]}, so it is empty", hint
+        elif text and (_is_secret(name, text) or without_secrets(text) != text):
+            yield "error", "variables", f"{name} would put a secret into a manifest", hint
+    for text in (" ".join(spec.launch.words), *spec.launch.setup):
+        if without_secrets(text) != text:
+            message = f"this would put a secret into a manifest: {without_secrets(text)}"
+            yield "error", "launch", message, f"write $NAME in its place, {hint}"
+
+
+def _is_secret(name: str, text: str) -> bool:
+    """The path of a file that holds a secret is none itself, and nor is a reference."""
+    return is_credential(name) and not text.startswith(("/", "$("))
+
+
+def _check_launch(solution: Solution) -> Iterator[Finding]:
+    spec = solution.spec
+    if spec.launch.mounts or spec.launch.image not in (None, spec.kubernetes.image):
+        message = "launch.container is for Slurm, and has no effect on Kubernetes"
+        yield "note", "launch", message, "pods use kubernetes.image and kubernetes.volumes"
+    if script := spec.launch.script:
+        _, text = find_file(spec, script) or (None, None)
+        cure = "start torchrun in it, or give launch.command"
+        if text is None:
+            message = f"every pod runs {script}, which must be in the image or on a volume"
+            yield "warning", "launch", message, f"it cannot use srun there, so {cure}"
+        elif _SLURM_COMMAND.search(text):
+            yield "error", "launch", f"every pod runs {script}, and a pod has no Slurm", cure
