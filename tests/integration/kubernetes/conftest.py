@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.integration.kubernetes.cluster import PROGRAMS, Cluster
+from tests.integration.kubernetes.project import Project
 
 
 # One for all tests: it takes up to half a minute to start, and 500 MB.
@@ -17,3 +18,10 @@ def cluster(require, tmp_path_factory):
         yield cluster
     finally:
         cluster.stop()
+
+
+@pytest.fixture
+def project(cluster, tmp_path):
+    project = Project(f"p{os.urandom(3).hex()}", cluster, tmp_path)
+    yield project
+    project.close()
