@@ -111,6 +111,7 @@ def test_a_deepspeed_job_gets_its_config(project, how):
         "optimizer": {"type": "Adam", "params": {"lr": 1e-3, "eps": 1e-8}},
         "zero_optimization": {"stage": 2},
         "fp16": {"enabled": True},
+        "steps_per_print": 10,
         "note": own["note"],
     }
 

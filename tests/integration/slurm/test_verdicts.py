@@ -41,7 +41,9 @@ def test_a_script_cannot_hide_a_failed_training_step(project, script, status):
 def test_the_ranks_are_counted_where_the_trainer_prints_nothing(project):
     project.write("train.py", TRAIN)
     project.write("tasks", "4")
-    script = 'srun --ntasks="$(cat tasks)" python3 train.py --long --lr "$LR"'
+    script = (
+        'srun --ntasks="$(cat tasks)" python3 train.py --long "$GLOBAL_BATCH" "$MICRO_BATCH" "$LR"'
+    )
     project.define(script, node_types=TWO_NODES, launch={"launcher": "srun"})
     right = project.start("t--box_2x2x2x2")
     right.wait_for("confirmed: the trainer's number of ranks is 4")
@@ -88,10 +90,11 @@ def test_a_second_writer_is_refused_before_the_queue_and_in_the_job(project):
 
 def test_sbatch_alone_finds_the_runner_from_any_directory(project):
     project.define("echo trained")
-    (project.home / "run.sub").write_text("echo trained\n")
+    elsewhere = project.directory.parent
+    (elsewhere / "run.sub").write_text("echo trained\n")
     script = project.directory / f"jobs/{JOB}.sbatch"
-    project.cluster.run("sbatch", "--wait", "--output=a.log", script, cwd=project.home)
-    assert "trained\n" in (project.home / "a.log").read_text()
+    project.cluster.run("sbatch", "--wait", "--output=a.log", script, cwd=elsewhere)
+    assert "trained\n" in (elsewhere / "a.log").read_text()
 
 
 def test_an_unfinished_submission_of_30729d9_resumes_at_its_step(project):
