@@ -193,6 +193,13 @@ _NOT_A_CAUSE = ("ChildFailedError", "SignalException", "CalledProcessError")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]{0,200}(?:: |:?$)")
 _LOADS_CHECKPOINT = re.compile(r"\d*, in \w*(?:load|restore)_(?:from_)?checkpoint\b")
 _SHELL_KILL = re.compile(r"^$|: line \d{1,6}: {1,9}\d{1,9} $")
+_USAGE_ERRORS = (
+    "error: unrecognized arguments: ",  # argparse
+    "error: argument -",
+    "error: the following arguments are required: ",
+    "error: ambiguous option: ",
+    "Unrecognized options: ",  # tyro, which torchtitan uses
+)
 _NEARBY = 600  # characters
 
 
@@ -247,6 +254,13 @@ def _read_exception(log: Log, match: Match) -> None:
         log.attempt.exception = exception
 
 
+def _read_usage_error(log: Log, match: Match) -> None:
+    """Read a trainer's refusal of its flags, which comes without a traceback."""
+    if not (log.attempt.exception or _is_only_quoted(match)):
+        log.attempt.exception = _failure(log, match, "crash", "the trainer")
+        log.attempt.exception.detail = match[0].removeprefix("error: ").strip()
+
+
 def _read_shell_kill(log: Log, match: Match) -> None:
     """Read the line with which a shell reports a command that died of SIGKILL."""
     if _SHELL_KILL.search(before(match)):
@@ -287,6 +301,10 @@ ERROR_FORMATS = (
     Format("Limit:", r"(Limit):(?<!\wLimit:) {1,40}(\d{1,20})", _read_statistic),
     Format("InUse:", r"(InUse):(?<!\wInUse:) {1,40}(\d{1,20})", _read_statistic),
     Format("MemoryError", r"MemoryError(?=[:\r\n]| *$| +\n)", _read_memory_error),
+    *(
+        Format(words, re.escape(words) + r"[^\r\n]{0,200}", _read_usage_error)
+        for words in _USAGE_ERRORS
+    ),
     Format("Killed", r"Killed(?= {2}|[\r\n]|$)", _read_shell_kill),
     Format(
         "Traceback (most recent call last)",

@@ -18,6 +18,7 @@ from matrix.run.runner.submit import states_of
 from matrix.run.runner.system import Refused
 
 LIVE = ("waiting", "queued", "running")
+_NAMES_NO_CAUSE = ("it ended with", "it used up", "two attempts in a row")
 _ENDINGS = {
     "TIMEOUT": "it reached its time limit",
     "NODE_FAIL": "a node failed",
@@ -169,9 +170,9 @@ def _state(job: JobStatus, files: _JobFiles, before: JobStatus | None) -> tuple[
     if "CANCELLED" in (state.word, verdict.word) or files.was_asked_to_cancel:
         return "cancelled", ""
     reason = verdict.reason or _ENDINGS.get(state.word) or state.reason
-    with suppress(OSError):
-        cause = failure_at_end(Path(receipt.log))
-        reason = "; ".join(filter(None, ("" if cause in reason else cause, reason)))
+    if not verdict.reason or verdict.reason.startswith(_NAMES_NO_CAUSE):
+        with suppress(OSError):
+            reason = "; ".join(filter(None, (failure_at_end(Path(receipt.log)), reason)))
     return "failed", reason or f"{BACKENDS[receipt.backend].title} says {state.word}"
 
 
@@ -203,8 +204,11 @@ def _add_progress(job: JobStatus, files: _JobFiles) -> None:
         job.checkpoint_age_s = max(time.time() - saves[-1].saved_at, 0)
     # An attempt starts from the last checkpoint, whatever steps the one before it printed.
     job.step = files.attempts[-1].end_step if files.attempts else None
-    is_starting = job.state == "running" and not files.is_in_an_attempt and phase
-    if job.state in ("waiting", "queued") or is_starting:
+    if job.state in ("waiting", "queued"):
+        return
+    if job.state == "running" and phase and not files.is_in_an_attempt:
+        has_ended = files.verdict != UNKNOWN
+        job.reason = job.reason or ("it is ending" if has_ended else "no step yet")
         return
 
     tail = Tail()

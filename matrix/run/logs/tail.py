@@ -12,6 +12,7 @@ from matrix.run.logs.jobs import named_in_log
 from matrix.run.logs.log import Log
 from matrix.run.logs.performance import find_progress, find_speed
 from matrix.run.logs.reader import read_log, read_steps
+from matrix.run.logs.step_formats import BACK_END, OWN
 from matrix.text.problem import InputError
 
 # A larger piece is read only when the one before it held too few steps.
@@ -61,7 +62,11 @@ def failure_at_end(path: Path) -> str:
     with path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - _FAILURE_BYTES, 0))
         failures = diagnose(_read(path, b"\n" + file.read(_FAILURE_BYTES))).failures
-    return failures[0].message if failures else ""
+    # The runner's own last words are in the job's verdict already.
+    causes = [
+        each for each in failures if each.kind != "crash" or each.source not in (OWN, BACK_END)
+    ]
+    return causes[0].message if causes else ""
 
 
 def _read(path: Path, data: bytes) -> Log:
