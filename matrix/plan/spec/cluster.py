@@ -60,6 +60,7 @@ def read_launch(field: Field) -> Launch:
         deepspeed_config=field["deepspeed_config"].data or {},
         progress=field["progress"].spelling,
         keep_checkpoints=field["keep_checkpoints"].count(),
+        snapshot=field["snapshot"].data is True,
     )
 
 

@@ -114,6 +114,7 @@ class Launch:
     deepspeed_config: Mapping[str, Any] = field(default_factory=dict)
     progress: str | None = None  # a shell command that prints the last saved step
     keep_checkpoints: int | None = None
+    snapshot: bool = False  # jobs run from a copy of the repository's tracked files
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,6 +37,7 @@ def _launch(solution: Solution, job: AfterJob, followed: JobLaunch) -> JobLaunch
         settings=settings,
         variables=tuple(v for v in trained.variables if v.partition("=")[0] == "CHECKPOINT_DIR"),
         launcher="single" if job.nodes == 1 else "torchrun",
+        snapshot=trained.snapshot,
         image=trained.image,
         mounts=trained.mounts,
         over_image=(*trained.over_image, STEP_VARIABLE) if trained.image else (),

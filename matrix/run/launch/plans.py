@@ -97,6 +97,7 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
         hang_timeout="" if hang_min is None else str(hang_min * 60),
         needs_gib=str(int(job.checkpoint_gib or 0) or "") if context.saves else "",
         launcher=launcher,
+        snapshot=launch.snapshot,
         script=launch.script or "",
         image=launch.image or "",
         mounts=launch.mounts,
