@@ -9,6 +9,7 @@ from matrix.cli.output import Column
 from matrix.cli.submissions import shell_path
 from matrix.run.logs.status import JobStatus, SubmissionStatus
 from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.directories import is_smoke_test
 from matrix.run.runner.latest import command_of, latest_submission
 from matrix.text.numbers import amount
 from matrix.text.wording import count, listing, some
@@ -95,6 +96,8 @@ def summary(jobs: Sequence[JobStatus]) -> str:
 
 def resume_command(status: SubmissionStatus) -> str:
     directory = shell_path(status.submission.directory)
+    if is_smoke_test(status.submission):
+        return "jobmatrix submit SPEC --smoke"
     if any(job.receipt.origin for job in status.jobs):
         return f"retry the pipeline's jobs, or start a pipeline with JOBMATRIX_DIR={directory}"
     return f"{command_of(status.submission) or 'jobmatrix submit SPEC'} --resume {directory}"

@@ -12,14 +12,17 @@ import typer
 
 from matrix.api import launchable
 from matrix.cli import selection as flags
+from matrix.cli.options import usage_error
 from matrix.cli.output import emit, emit_json, report
+from matrix.cli.smoke import follow_smoke, solve_smoke
 from matrix.cli.submissions import runner_errors
 from matrix.cli.watching import follow_with_bars
+from matrix.plan.solver.smoke import SmokeTest
 from matrix.plan.solver.solution import Solution
 from matrix.run.launch.moving import solve_remainder
 from matrix.run.runner import commands
 from matrix.run.runner.backends import BACKENDS
-from matrix.run.runner.directories import resumed_destination
+from matrix.run.runner.directories import resumed_destination, smoke_destination
 from matrix.run.runner.follow import follow
 from matrix.run.runner.job import Job
 from matrix.run.runner.resume import LayoutRefused
@@ -52,6 +55,14 @@ def submit(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what would be submitted, and stop.")
     ] = False,
+    smoke: Annotated[
+        bool,
+        typer.Option(
+            "--smoke",
+            help="Run each distinct job for a few steps, apart from any real run, and say whether "
+            "it starts, fits, saves, resumes and has the planned batch.",
+        ),
+    ] = False,
     resume: Annotated[
         str,
         typer.Option(
@@ -81,15 +92,21 @@ def submit(
     chosen = flags.Selection(
         spec, nodes, node_type, phase, global_batch, lr, only, skip_infeasible, candidates
     )
+    if smoke and (resume or candidates):
+        raise usage_error("--smoke makes new short jobs, so it takes no --resume or --candidates")
     with runner_errors():
         loaded, evidence = chosen.load(on.value if on else commands.last_backend(resume))
+        tests: list[SmokeTest] = []
 
         def prepared(solution: Solution) -> Submitter:
-            solution = launchable(solution)
+            if smoke:
+                solution, tests[:] = solve_smoke(solution, evidence)
+            else:
+                solution = launchable(solution)
             jobs = runner_jobs(solution)
             submitter = commands.submitter_for(BACKENDS[loaded.backend])(
                 BACKENDS[loaded.backend],
-                commands.destination_for(jobs[0], resume),
+                smoke_destination(jobs[0]) if smoke else commands.destination_for(jobs[0], resume),
                 jobs,
                 accept=accept_changes or accepts_changes(os.environ),
                 writes=not dry_run,
@@ -112,6 +129,9 @@ def submit(
             return
 
         as_json = format is Format.json
+        if smoke:
+            submitted = commands.submit_matrix(submitter, quietly=True)
+            raise typer.Exit(follow_smoke(submitted, tests, as_json=as_json))
         command = ["jobmatrix", "submit", spec, *chosen.flags(loaded)]
         submitted = commands.submit_matrix(submitter, command, quietly=as_json)
         if as_json:

@@ -20,7 +20,8 @@ def trainer_context(
     return Context(
         job,
         user_flags,
-        is_continued and not job.is_trial,  # a trial stands alone, whatever phase it tries
+        # A trial stands alone, whatever phase it tries. One that restarts is a smoke test's.
+        bool(job.restarts) if job.is_trial else is_continued,
         longest_seq_len=_longest_seq_len(spec),
         words=spec.launch.words,
         passes_flags=bool(spec.launch.command) and spec.launch.flags,

@@ -47,11 +47,11 @@ def short_runs(solution: Solution, wanted: Iterable[ShortRun], evidence: Evidenc
     searches: dict[str, Search] = {}
     found: list[JobProblem] = []
     for run in wanted:
-        request = _short_request(spec, solution.requests[run.job.name], run, evidence)
+        request = short_request(spec, solution.requests[run.job.name], run, evidence)
         name = job_name(spec, request, run.setup, taken=requests, short_run=run.label)
         requests[name], searches[name] = request, solution.searches[run.job.name]
         job = build_job(spec, request, run.setup, memory_of(run.setup, evidence), evidence, name)
-        job = replace(job, variables=_without_checkpoint_dir(job.variables))
+        job = replace(job, variables=without_checkpoint_dir(job.variables))
         jobs.append(job := complete_trial(spec, request, job))
         if run.setup != run.job.setup:
             found += [(error, request, name) for error in _setup_errors(spec, request, job)]
@@ -67,7 +67,7 @@ def _bears_on_short_runs(problem: Problem) -> bool:
     return problem.rule not in _RULES_OF_WHOLE_RUNS
 
 
-def _short_request(spec: Spec, whole: Request, run: ShortRun, evidence: Evidence) -> Request:
+def short_request(spec: Spec, whole: Request, run: ShortRun, evidence: Evidence) -> Request:
     request = replace(
         whole,
         phase=replace(whole.phase, steps=run.steps, tokens=None, after=()),
@@ -82,7 +82,7 @@ def _short_request(spec: Spec, whole: Request, run: ShortRun, evidence: Evidence
     return replace(request, time_limit_min=min(limits))
 
 
-def _without_checkpoint_dir(variables: Mapping[str, str]) -> dict[str, str]:
+def without_checkpoint_dir(variables: Mapping[str, str]) -> dict[str, str]:
     """Drop the user's CHECKPOINT_DIR, which is the real run's, and redirect those made from it."""
     if "CHECKPOINT_DIR" not in variables:
         return dict(variables)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from .matching import Run, can_share, is_same, match_runs, nearest
 from .plan import expand
 from .record import RunRecord, create_record, has_content, load_record, new_run_id, recorded_runs
 from .resume import new_phase
-from .submission import Submission
+from .submission import Submission, new_submission_name
 from .system import Refused, UsageError
 
 
@@ -38,6 +39,14 @@ def new_destination(job: Job, name: str, origin: str = "") -> Destination:
     if not root.is_absolute():
         raise Refused(f"checkpoint_root is {root}, which is not a full path")
     return Destination(Submission(root / name), origin=origin)
+
+
+def smoke_destination(job: Job) -> Destination:
+    return new_destination(job, f"smoke-{new_submission_name()}")
+
+
+def is_smoke_test(submission: Submission) -> bool:
+    return bool(re.fullmatch(r"smoke-\d{8}-\d{6}-\w+", submission.directory.name))
 
 
 def resumed_destination(folder: Path, origin: str = "") -> Destination:
@@ -91,6 +100,8 @@ class Finder:
     def __init__(self, destination: Destination, jobs: Sequence[Job], *, writes: bool) -> None:
         self.destination, self.submission = destination, destination.submission
         self.jobs, self.writes = jobs, writes
+        if destination.is_resumed and is_smoke_test(self.submission):
+            raise Refused(f"{self.submission.directory} is a smoke test, which no run continues")
         self.records = {p.name: r for p, r in recorded_runs(self.submission.directory).items()}
         if destination.is_resumed:
             self._adopt()

@@ -37,6 +37,9 @@ def roster(submission: Submission) -> list[Entry]:
         by_name = receipt.directory, f"job {receipt.name}"
         by_phase = receipt.directory, f"phase {receipt.phase}"
         is_a_phase = receipt.phase and not receipt.reads_only and by_name not in entries
+        # The two halves of a smoke test share a phase.
+        if by_phase in entries and entries[by_phase].receipt.name == receipt.needs:
+            is_a_phase = False
         entries.setdefault(by_phase if is_a_phase else by_name, Entry([])).receipts.append(receipt)
     return list(entries.values())
 

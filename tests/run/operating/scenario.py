@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from tests.run.runner import local
 from tests.run.runner.local import ANNEAL, PHASE, wait_until
 
 # It holds at step 2 until the file `go-LR` exists, and crashes there if `crash-LR` does.
@@ -25,6 +26,27 @@ save
 """
 RATES = ("0.1", "0.2", "0.3")
 PHASES = [{**PHASE, "lr": [float(lr) for lr in RATES]}, ANNEAL]
+
+_PARSES = "import argparse; argparse.ArgumentParser('train.py').parse_args(['--dropuot'])"
+_RESUMES = 'step=$(cat "$CHECKPOINT_DIR/step" 2>/dev/null || echo 0)'
+_CANNOT_LOAD = "echo 'RuntimeError: Error(s) in loading state_dict for GPT'; exit 1"
+# For `--smoke`: the check that each fails, its script, and the cause.
+BROKEN_TRAINERS = [
+    ("starts", f'exec python3 -c "{_PARSES}"', "unrecognized arguments: --dropuot"),
+    ("fits", "echo 'RuntimeError: CUDA error: out of memory'; exit 1", "out of GPU memory"),
+    ("saves", local.TRAINER.replace("echo $step >", "false && echo >"), "step 0 of 10 saved"),
+    ("resumes", local.TRAINER.replace(_RESUMES, "step=0"), "began again at step 1"),
+    (
+        "resumes",
+        f"((JOBMATRIX_SAVED_STEP == 0)) || {{ {_CANNOT_LOAD}; }}\n{local.TRAINER}",
+        "loading state_dict",
+    ),
+    (
+        "batch",
+        local.TRAINER.replace("batch=$GLOBAL_BATCH", "batch=16"),
+        "the trainer's global batch is 16, but the plan's is 8",
+    ),
+]
 
 
 def operate_a_sweep(jobmatrix, directory, backend):
