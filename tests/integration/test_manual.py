@@ -11,13 +11,13 @@ from tests.integration.slurm.cluster import wait_until
 from tests.manual import PAGES, copy_examples, examples_of, matches, run_command, starts_jobs
 
 SHOWN_HOME = "/home/you"
-SUBMISSION = re.compile(r"\d{8}-\d{6}-\d+")
+SUBMISSION = re.compile(r"\d{8}-\d{6}-\w+")
 ONLY_LOOKS = ("jobmatrix status", "jobmatrix logs")
 
 
 def without_numbers(text):
     """Hide what differs from one run to the next: ids, times, speeds, and so column widths."""
-    text = re.sub(r"\d[\d,.:]*(e-?\d+)?(\s?(ms|s|m|h|k|M)\b)?", "N", text)
+    text = re.sub(r"\d[\d,.:]*(e-?\d+)?(\s?(ms|s|m|h|k|M)\b)?", "N", SUBMISSION.sub("0", text))
     return re.sub(r"(?m)^ +| +$", "", re.sub(r" +", " ", text))
 
 
