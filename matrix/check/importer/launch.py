@@ -24,7 +24,7 @@ from matrix.core.batch import FACTORS, RATES
 from matrix.text.problem import Problem
 
 _SBATCH = re.compile(r"sbatch\b[^\n;&|]* ([\w./-]+\.(?:sub|sbatch|slurm|sh))\s*")
-_CONTINUES = re.compile(r"\bfirst_step=[1-9]")  # in a generated script
+_CONTINUES = re.compile(r"(?m)^ *continues +yes$|\bfirst_step=[1-9]")  # in a generated file
 _GIVE_LAUNCH = "give the training command, or your sbatch script, under `launch`"
 _FlagKey = tuple[str, int]  # a flag, and how often it has come before
 
