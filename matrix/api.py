@@ -35,7 +35,7 @@ def solve(
     solution = attempt(spec, evidence, skip_infeasible=skip_infeasible)
     if candidates:
         solution = candidate_trials(solution, evidence, candidates)
-    solution = replace(solution, problems=(*solution.problems, *gitlab.check_jobs(solution)))
+    solution = replace(solution, problems=(*solution.problems, *gitlab.check_if_used(solution)))
     if has_errors(solution.problems):
         raise NoSolution(*solution.problems)
     return solution
@@ -71,7 +71,7 @@ def render(
 
     The words of `part` tell this file from others of the same spec that one pipeline may include.
     """
-    if has_errors(problems := check_launch(solution)):
+    if has_errors(problems := [*gitlab.check_jobs(solution), *check_launch(solution)]):
         raise NoSolution(*problems)
     spec = solution.spec
     usual = f"jobmatrix render {shell_word(spec.path.name if spec.path else spec.name)}"

@@ -1,6 +1,5 @@
 """`jobmatrix plan`: the solved jobs with their estimates, a deadline, nearby batches and pins."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -100,7 +99,7 @@ def plan(
         spec, nodes, node_type, phase, global_batch, lr, only, skip_infeasible, candidates
     )
     loaded, evidence = chosen.load()
-    solution = chosen.solve(loaded, evidence, _check_pipeline)
+    solution = chosen.solve(loaded, evidence, gitlab.check_if_used)
     if suggest_batch:
         _suggest(solution, evidence, format)
         return
@@ -139,13 +138,6 @@ def plan(
         report(solution.problems)
     if has_errors(solution.problems):
         raise typer.Exit(1)
-
-
-def _check_pipeline(solution: Solution) -> Iterable[Problem]:
-    """Report what GitLab would object to, if the spec is meant for GitLab."""
-    spec = solution.spec
-    uses_gitlab = "gitlab" in spec.where or any(group.tags for group in spec.node_types)
-    return gitlab.check_jobs(solution) if uses_gitlab else ()
 
 
 def _as_json(solution: Solution) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import re
 import shlex
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -178,12 +178,12 @@ def _job(
 
 def check(solution: Solution) -> Iterator[Problem]:
     yield from check_jobs(solution)
-    jobs = len(solution)
+    jobs = len(solution) + len(solution.after_jobs)
     if jobs >= _NEAR * _MOST_JOBS:
         message = f"the pipeline has {jobs:,} jobs; GitLab.com allows 500, 1,500 or 2,000 by tier"
         hint = "a self-managed GitLab sets its own limit; or render a pipeline for each --node-type"
         yield Problem("gitlab-limits", "warning", message, hint=hint)
-    strings = sum(2 * (len(job.variables) + _KEYWORDS_A_JOB) for job in solution)
+    strings = 2 * (sum(len(job.variables) for job in solution) + jobs * _KEYWORDS_A_JOB)
     size = strings * _STRING_BYTES + 2 * jobs * _MAPPING_BYTES
     if size >= _NEAR * _MOST_BYTES:
         message = f"GitLab will count up to {size / 2**20:.1f} MiB for this file, and allows 2"
@@ -191,8 +191,15 @@ def check(solution: Solution) -> Iterator[Problem]:
         yield Problem("gitlab-limits", "warning", message, hint=hint)
 
 
+def check_if_used(solution: Solution) -> Iterable[Problem]:
+    """Report what GitLab would object to in the jobs, if the spec is meant for GitLab."""
+    spec = solution.spec
+    is_used = "gitlab" in spec.where or any(group.tags for group in spec.node_types)
+    return check_jobs(solution) if is_used else ()
+
+
 def check_jobs(solution: Solution) -> Iterator[Problem]:
-    """What `plan` says too, since a pipeline is what most plans become."""
+    """Report what GitLab would object to in the jobs, whatever the size of the pipeline."""
     spec, requests = solution.spec, solution.requests
     yield from group_problems(
         (problem, requests[job.name], job.name)
