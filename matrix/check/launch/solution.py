@@ -15,7 +15,7 @@ from matrix.check.launch.solved_flags import FlagCheck
 from matrix.check.readers.ignore_comments import ignored_rules
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
-from matrix.run.targets import own_shell
+from matrix.run.targets import own_shell, sbatch
 from matrix.run.targets.shell import representatives
 from matrix.text.problem import InputError, Location, Problem
 from matrix.trainers.deepspeed_config import check_config
@@ -27,12 +27,13 @@ def check_launch(solution: Solution) -> list[Problem]:
     """Return every launch problem of a solution: each cause once, for the first job it affects."""
     spec, launch = solution.spec, solution.spec.launch
     script = own_shell.read_script(spec, solution.jobs)
+    launcher = own_shell.launcher_of(spec, solution.jobs, script)
     jobs = {job.name: job for job in solution}
 
     @cache
     def launched(name: str) -> FollowedJob:
         job = jobs[name]
-        options = own_shell.sbatch_options(spec, solution.jobs, job, script)
+        options = sbatch.script_overrides(spec, job, launcher, script) if script else []
         return launch_of(solution.spec_of(job), job, options)
 
     kinds = _kinds_of_job(solution)

@@ -54,7 +54,7 @@ def has_shell(spec: Spec) -> bool:
     launch = spec.launch
     if launch.script:
         return find_file(spec, launch.script) is not None
-    program = launch.words[launch.words[0] == "-m"]
+    program = launch.words[1] if launch.words[0] == "-m" else launch.words[0]
     is_trainer = program.endswith(".py") or program.startswith(f"{spec.trainer.runtime}.")
     return bool(launch.setup or not launch.flags or not is_trainer)
 
@@ -81,23 +81,6 @@ def follow(source: Source, folder: Path, job: Job, options: Sequence[str] = ()) 
     variables = {**job.variables, "CHECKPOINT_DIR": CHECKPOINT_DIR}
     sizes = [f"--nodes={job.nodes}", f"--gpus-per-node={job.gpus_per_node}"]
     return evaluate(source, variables, folder, [*options, *sizes])
-
-
-def sbatch_options(
-    spec: Spec, jobs: Sequence[Job], job: Job, script: OwnScript | None
-) -> list[str]:
-    """The options, beside its size, that override the #SBATCH lines of one job's launch.script."""
-    if not script:
-        return []
-    options = list(spec.slurm.options)
-    if not own_task_counts(spec, script):
-        tasks = job.gpus_per_node if launcher_of(spec, jobs, script) == "srun" else 1
-        options.append(f"--ntasks-per-node={tasks}")
-        if spec.launch.launcher:  # over any total that the script has
-            options.append(f"--ntasks={tasks * job.nodes}")
-    if job.restarts:
-        options.append(f"--signal=B:USR1@{job.save_s}")
-    return options
 
 
 def _launch_shell(spec: Spec, job: Job) -> Source:

@@ -1,8 +1,9 @@
 """What a job asks of Slurm: as #SBATCH lines, or as the options in a pipeline's script."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from matrix.core.job import Job
 from matrix.plan.spec.types import Spec
 from matrix.run.launch.plans import JobLaunch
 from matrix.run.runner.backends.slurm import options_from_variables
@@ -11,6 +12,7 @@ from matrix.run.targets.shell import shell_word
 
 _GPU_OPTIONS = {"gpus-per-node": "--gpus-per-node=", "gres": "--gres=gpu:"}
 _TYPED_GRES = re.compile(r"--gres=gpu:([A-Za-z][\w.-]*:)\d+")
+_SAVE_SIGNAL = "--signal=B:USR1@{save_s}"
 _SPEAKS_OF_CPUS = re.compile("-[cs]|--(cpus-per-|exclusive|oversubscribe)")
 
 
@@ -26,10 +28,22 @@ def directives(spec: Spec, job: JobLaunch, script: OwnScript | None) -> list[str
 
 def job_options(spec: Spec, job: JobLaunch, script: OwnScript | None) -> list[str]:
     """One job's options, apart from those that its name and its variables give."""
-    sizes = {"nodes": job.nodes, "gpus_per_node": job.gpus_per_node}
-    sizes |= {"gpus": job.nodes * job.gpus_per_node, "save_s": job.solved.save_s or 0}
-    sized = (option.format(**sizes) for option in _sized_options(spec, job, script))
+    sized = _with_sizes(_sized_options(spec, job, script), job, job.solved.save_s)
     return [*_shared_options(spec, job), *sized]
+
+
+def script_overrides(spec: Spec, job: Job, launcher: str, script: OwnScript) -> list[str]:
+    """The options, apart from its size, that override the #SBATCH lines of a job's own script."""
+    overrides_total = bool(spec.launch.launcher)
+    tasks = [] if own_task_counts(spec, script) else _task_options(launcher, overrides_total)
+    signal = [_SAVE_SIGNAL] if job.restarts else []
+    return [*spec.slurm.options, *_with_sizes([*tasks, *signal], job, job.save_s)]
+
+
+def _with_sizes(options: Iterable[str], job: Job | JobLaunch, save_s: int | None) -> list[str]:
+    sizes = {"nodes": job.nodes, "gpus_per_node": job.gpus_per_node}
+    sizes |= {"gpus": job.nodes * job.gpus_per_node, "save_s": save_s or 0}
+    return [option.format(**sizes) for option in options]
 
 
 def pipeline_options(spec: Spec, jobs: Sequence[JobLaunch], script: OwnScript | None) -> list[str]:
@@ -62,17 +76,22 @@ def _sized_options(spec: Spec, job: JobLaunch, script: OwnScript | None) -> Iter
     """The others, to be formatted with `nodes`, `gpus_per_node`, `gpus` and `save_s`."""
     yield "--nodes={nodes}"
     if job.plan.reads_only or not own_task_counts(spec, script):
-        one_a_gpu = job.plan.launcher == "srun"
-        yield "--ntasks-per-node={gpus_per_node}" if one_a_gpu else "--ntasks-per-node=1"
-        if job.plan.script and spec.launch.launcher:  # over any total that the script has
-            yield "--ntasks={gpus}" if one_a_gpu else "--ntasks={nodes}"
+        overrides_total = bool(job.plan.script and spec.launch.launcher)
+        yield from _task_options(job.plan.launcher, overrides_total)
     if job.gpus_per_node and (option := _GPU_OPTIONS.get(spec.slurm.gpu_request)):
         # Of two --gres the last counts, so it repeats the GPU's type from `slurm.options`.
         typed = (found[1] for each in spec.slurm.options if (found := _TYPED_GRES.fullmatch(each)))
         gpu_type = next(typed, "") if spec.slurm.gpu_request == "gres" else ""
         yield option + gpu_type + "{gpus_per_node}"
     if job.plan.restarts:
-        yield "--signal=B:USR1@{save_s}"
+        yield _SAVE_SIGNAL
+
+
+def _task_options(launcher: str, overrides_total: bool) -> list[str]:
+    """Ask for a task a GPU or a task a node, and if need be override the script's own total."""
+    per_node, total = ("{gpus_per_node}", "{gpus}") if launcher == "srun" else ("1", "{nodes}")
+    options = [f"--ntasks-per-node={per_node}"]
+    return [*options, f"--ntasks={total}"] if overrides_total else options
 
 
 def _quoted(option: str) -> str:
