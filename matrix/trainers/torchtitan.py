@@ -8,6 +8,7 @@ from matrix.core.schedule import JobSchedule
 from matrix.core.setup import END_LAYERS
 from matrix.text.problem import Problem
 from matrix.trainers.behaviour import CHECKPOINT_DIR, INIT_FROM, Behaviour, Context, Groups, when
+from matrix.trainers.options import whole_number
 from matrix.trainers.settings import setting_word
 from matrix.trainers.step_schedule import (
     Fault,
@@ -19,6 +20,8 @@ from matrix.trainers.step_schedule import (
 
 _DEFAULT_SCHEDULE = "a warm-up of 200 steps, and a linear decay to 0"
 _KEPT_BY_DEFAULT = 10
+_KEEP_FLAG = "--checkpoint.keep_latest_k"
+_KEEP_ALL = "0"
 _PIPELINE = "--parallelism.pipeline_parallel_"
 
 
@@ -48,7 +51,11 @@ class _AnyVersion(Behaviour):
     def most_checkpoints(self, context: Context) -> int | None:
         if not context.passes_flags:
             return None
-        return _keep_latest(context.job) or _KEPT_BY_DEFAULT
+        if given := context.user_flag(_KEEP_FLAG):
+            return whole_number(given) or None
+        if not (context.saves or context.job.keep_checkpoints):
+            return _KEPT_BY_DEFAULT
+        return None if _keep_latest(context) == _KEEP_ALL else int(_keep_latest(context))
 
     def checkpoint_folder(self, step: int) -> str:
         return f"checkpoint/step-{step}"
@@ -99,7 +106,7 @@ class Torchtitan(_AnyVersion):
         }
 
     def default_flags(self, context: Context) -> Groups:
-        job, keep = context.job, _keep_latest(context.job)
+        job, keep = context.job, _keep_latest(context)
         saving = ("--checkpoint.enable", "--checkpoint.interval", context.save_steps)
         loading = (
             *when(not context.saves, "--checkpoint.enable"),
@@ -108,7 +115,7 @@ class Torchtitan(_AnyVersion):
         return {
             "saves": when(context.saves, "--job.dump_folder", CHECKPOINT_DIR, *saving),
             "is_continued": when(context.is_continued, "--checkpoint.no_last_save_model_only"),
-            "retention": when(keep, "--checkpoint.keep_latest_k", keep),
+            "retention": when(keep, _KEEP_FLAG, keep),
             "init_from": when(job.init_from, *loading, INIT_FROM),
         }
 
@@ -140,9 +147,11 @@ class TorchtitanRecipe(_AnyVersion):
         return context.save_steps if context.saves and context.passes_flags else None
 
 
-def _keep_latest(job: Job) -> int | None:
-    """It refuses to keep only one, which might be the one that it is writing."""
-    return job.keep_checkpoints and max(2, job.keep_checkpoints)
+def _keep_latest(context: Context) -> str:
+    """How many checkpoints it is told to keep. Empty if jobmatrix sets up no saving."""
+    if keep := context.job.keep_checkpoints:
+        return str(max(2, keep))  # it refuses 1, which might be the one that it is writing
+    return _KEEP_ALL if context.saves else ""
 
 
 def recipe_values(context: Context) -> dict[str, str]:
@@ -155,7 +164,7 @@ def recipe_values(context: Context) -> dict[str, str]:
         "save_steps": context.saves and context.save_steps,
         "is_continued": context.is_continued,
         "first_step": job.first_step,
-        "keep_checkpoints": _keep_latest(job),
+        "keep_checkpoints": _keep_latest(context),
         "is_trial": job.is_trial,
         "muon": job.training.optimizer == "muon",
     }

@@ -26,7 +26,7 @@ def keeping(trainer, keep, phases=PHASES):
         ("megatron", 1, "--save-retain-interval", "11000", [1, 1]),
         ("nemo", 3, "checkpoint.save_retain_interval", "6000", [3, 3]),
         ("hf", 2, "--save_total_limit", "2", [2, 2]),
-        ("torchtitan", None, "--checkpoint.keep_latest_k", None, [10, 3]),
+        ("torchtitan", None, "--checkpoint.keep_latest_k", "0", [11, 3]),
         ("torchtitan", 1, "--checkpoint.keep_latest_k", "2", [2, 2]),
     ],
 )

@@ -18,6 +18,7 @@ GAINED = {
     "gpt2": "--lr_decay_iters=600000",  # the decay follows the steps, not nanoGPT's config
     "llama2-7b": NO_EVALUATION,
     "llama2-70b": NO_EVALUATION,
+    "llama3-8b": "keep_checkpoints=0",  # all, as with every other trainer; torchtitan's own is 10
     "llama3-405b": NO_EVALUATION,
     "qwen3-30b-a3b": NO_EVALUATION,
 }

@@ -17,7 +17,7 @@ from matrix.text.numbers import about, as_words
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import listing
 from matrix.trainers.checks import check_against_job, check_command_is_complete
-from matrix.trainers.checks.torchtitan import model_in_config
+from matrix.trainers.checks.torchtitan import DECAY_LENGTH_FLAG, check_decay_length, model_in_config
 from matrix.trainers.options import Option, option_name, read_options
 from matrix.trainers.settings import same_value, solved_value
 
@@ -52,6 +52,7 @@ class FlagCheck:
         if not self.is_followed:
             yield from self._deepspeed_config()
             yield from self._save_interval()
+        yield from self._decay_length()
         if self.flags.knows_shape:
             yield from self._shape()
             yield from self._model_name()
@@ -174,6 +175,14 @@ class FlagCheck:
         if lacking and self.adds_flags:
             message = f"the generated flags build {model.name} without {listing(lacking, 'and')}"
             yield Problem("launch", "error", message, hint="your command must add that")
+
+    def _decay_length(self) -> Iterator[Problem]:
+        """Report a length of the decay in torchtitan's config file, unless a flag replaces it."""
+        config, context = self.flags.context.user_flag("--job.config_file"), self.flags.context
+        added = self.flags.options(self.flags.added()) if self.adds_flags else {}
+        is_replaced = option_name(DECAY_LENGTH_FLAG) in {*added, *self.user_flags}
+        if config and not is_replaced and (found := find_file(self.spec, config.value)):
+            yield from check_decay_length(context, config.value, found[1])
 
     def _model_name(self) -> Iterator[Problem]:
         """Warn of a config or a recipe that is named for another model."""

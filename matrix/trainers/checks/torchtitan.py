@@ -8,6 +8,8 @@ from matrix.text.wording import listing
 from matrix.trainers.behaviour import Context
 
 _FLAVOR = re.compile(r"""^\s*flavor\s*=\s*["'](.+?)["']""", re.MULTILINE)
+_TOTAL_STEPS = re.compile(r"^\s*total_steps\s*=\s*(\d[\d_]*)", re.MULTILINE)
+DECAY_LENGTH_FLAG = "--lr_scheduler.total_steps"
 
 
 def check_stage_size_is_known(context: Context) -> Iterator[Problem]:
@@ -21,6 +23,18 @@ def check_recipe_is_named(context: Context) -> Iterator[Problem]:
     if missing := [flag for flag in ("--module", "--config") if not context.user_gave(flag)]:
         message = f"{context.job.trainer.name} needs a recipe, but has no {listing(missing)}"
         hint = "add, for example, --module torchtitan_recipes.models.llama3 --config llama3_8b"
+        yield Problem("launch", "error", message, hint=hint)
+
+
+def check_decay_length(context: Context, path: str, text: str) -> Iterator[Problem]:
+    """Report a TOML config's own length of the decay, which 0.2.0 has no flag to clear."""
+    job, found = context.job, _TOTAL_STEPS.search(text)
+    if found and job.last_step and (steps := int(found[1].replace("_", ""))) != job.last_step:
+        message = (
+            f"{path} ends the learning rate's decay at step {steps:,}, "
+            f"but the job ends at step {job.last_step:,}"
+        )
+        hint = f"delete its total_steps; or, if you mean it, add {DECAY_LENGTH_FLAG} {steps}"
         yield Problem("launch", "error", message, hint=hint)
 
 

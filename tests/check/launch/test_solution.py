@@ -153,6 +153,14 @@ def test_a_flag_that_agrees_with_the_model_is_left_alone(trainer, flags, model):
     assert of_model(trainer, flags, model) == []
 
 
+def test_a_config_s_own_decay_length_does_not_survive(write):
+    config = write("own.toml", "[lr_scheduler]\ntotal_steps = 7_777\n")
+    [error] = of_model("torchtitan", f"--job.config_file {config}")
+    assert error.startswith("error")
+    assert "decay at step 7,777" in error
+    assert not of_model("torchtitan", f"--job.config_file {config} --lr_scheduler.total_steps 7777")
+
+
 def test_a_config_that_is_there_is_judged_by_its_flavor(write):
     config = write("llama3_8b.toml", '[model]\nname = "llama3"\nflavor = "70B"\n')
     assert "names another model" in of_model("torchtitan", f"--job.config_file {config}")[0]
