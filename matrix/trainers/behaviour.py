@@ -68,8 +68,6 @@ class Behaviour:
     """A trainer that takes its settings as flags, and nothing more. Each module subclasses it."""
 
     PROGRESS: ClassVar[str] = ""
-    # Generated flags that change the training, and that runs from before the run record lacked.
-    NEW_FLAGS: ClassVar[tuple[str, ...]] = ()
     FIXED_ON_RESUME: ClassVar[Mapping[str, str]] = MappingProxyType({})
     DATA_FLAGS: ClassVar[Words] = ()  # the user's flags that name the training data
     SCHEDULE_FLAGS: ClassVar[Words] = ()  # those with which a user gives a schedule
@@ -146,6 +144,10 @@ class Behaviour:
         """How many checkpoints of a phase it keeps. None if it keeps all."""
         is_told = self.CAN_DELETE_CHECKPOINTS and context.passes_flags
         return context.job.keep_checkpoints if is_told else None
+
+    def new_flags(self, context: Context) -> Words:
+        """Generated flags that change the training, and that runs from before the record lacked."""
+        return ()
 
     def checkpoint_folder(self, step: int) -> str:
         """The checkpoint of this step, relative to $CHECKPOINT_DIR. Empty if it is not known."""

@@ -8,7 +8,15 @@ from matrix.core.layout import Training
 from matrix.core.schedule import JobSchedule
 from matrix.text.expanded import Expanded
 from matrix.text.problem import Problem
-from matrix.trainers.behaviour import CHECKPOINT_DIR, INIT_FROM, Behaviour, Context, Groups, when
+from matrix.trainers.behaviour import (
+    CHECKPOINT_DIR,
+    INIT_FROM,
+    Behaviour,
+    Context,
+    Groups,
+    Words,
+    when,
+)
 from matrix.trainers.megatron import Megatron, retain_interval
 from matrix.trainers.megatron_data import check_reading, outgrows_its_steps, reading
 from matrix.trainers.megatron_schedule import scheduler_values
@@ -99,6 +107,10 @@ class Bridge(Behaviour):
     def save_interval(self, context: Context) -> int | None:
         given = context.user_flag("--save_interval")
         return whole_number(given) if given else super().save_interval(context)
+
+    def new_flags(self, context: Context) -> Words:
+        # A continuing phase has always been told the length of its decay.
+        return ("train.exit_interval",) if context.job.continues else ("scheduler.lr_decay_iters",)
 
     def checkpoint_folder(self, step: int) -> str:
         return f"iter_{step:07d}"

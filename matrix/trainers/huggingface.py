@@ -17,6 +17,7 @@ from matrix.trainers.behaviour import (
     Behaviour,
     Context,
     Groups,
+    Words,
     when,
 )
 from matrix.trainers.settings import setting_word
@@ -96,6 +97,9 @@ class HuggingFace(Behaviour):
         yield from step_faults(schedule)
         if given := context.user_flag("--warmup_ratio"):
             yield Fault(f"the command has {given}", "delete that flag")
+
+    def new_flags(self, context: Context) -> Words:
+        return (_length_flag(context),)
 
     def checkpoint_folder(self, step: int) -> str:
         return f"checkpoint-{step}"

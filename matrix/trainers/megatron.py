@@ -62,7 +62,6 @@ class Megatron(Behaviour):
         "sed -n '/^[0-9][0-9]*$/p' \"$CHECKPOINT_DIR/latest_checkpointed_iteration.txt\" "
         "2>/dev/null"
     )
-    NEW_FLAGS = ("--split", "--norm-epsilon", "--moe-aux-loss-coeff")
     FIXED_ON_RESUME = MappingProxyType(
         {
             "sharding": "it cannot load the optimizer's state",
@@ -162,6 +161,14 @@ class Megatron(Behaviour):
                 yield Fault(f"the command has {given}", "delete that flag")
         if given := context.user_flag("--step-batch-size-schedule"):
             yield Fault(f"the command has {given}", "write each batch as a phase that continues")
+
+    def new_flags(self, context: Context) -> Words:
+        return (
+            *("--split", "--phase-transition-iterations", "--exit-interval"),
+            *("--norm-epsilon", "--moe-aux-loss-coeff", "--moe-router-score-function"),
+            *("--softmax-type", "--quick-geglu", "--squared-relu"),
+            *("--rotary-percent", "--use-rope-scaling", "--rotary-scaling-factor"),
+        )
 
     def checkpoint_folder(self, step: int) -> str:
         return f"iter_{step:07d}"

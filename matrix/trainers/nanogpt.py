@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from matrix.core.schedule import JobSchedule
-from matrix.trainers.behaviour import Behaviour, Context, Groups, when
+from matrix.trainers.behaviour import Behaviour, Context, Groups, Words, when
 from matrix.trainers.settings import setting_word
 from matrix.trainers.step_schedule import Fault, number_text, step_faults, step_values
 
@@ -27,6 +27,9 @@ class NanoGpt(Behaviour):
         # Its config file fixes the decay's length, whatever the number of steps.
         value = setting_word(job, steps)
         return {"decay length": (type(value)(f"--lr_decay_iters={value}"),)}
+
+    def new_flags(self, context: Context) -> Words:
+        return ("--lr_decay_iters",)
 
     def schedule_values(self, context: Context, schedule: JobSchedule) -> dict[str, str]:
         values, lr = step_values(schedule), context.job.lr

@@ -20,6 +20,12 @@ RELEASES = {
     name: json.loads((HERE / name / "interface.json").read_text(encoding="utf-8"))
     for name in ("07fe725", "30729d9")
 }
+# CHANGELOG.md names each of these.
+CHANGED_KEYS = (
+    ".trainers[].switches.always",  # flags that depend on the job are code now
+    ".trainers[].switches.tp",
+    ".jobs[].scaling_efficiency: number",  # null in a report that has only one node count
+)
 each_release = pytest.mark.parametrize("old", RELEASES.values(), ids=RELEASES)
 
 
@@ -73,9 +79,7 @@ def test_every_command_has_its_flags(old):
 def test_a_command_gives_its_exit_status_and_json_keys(run_among_files, release, line):
     result, old = run_among_files(release, line), RELEASES[release]["commands"][line]
     assert result.status == old["status"], result.err
-    # Flags that depend on the job are code now, so the catalog does not list them.
-    gone = (".trainers[].switches.always", ".trainers[].switches.tp")
-    if keys := [key for key in old["keys"] or () if not key.startswith(gone)]:
+    if keys := [key for key in old["keys"] or () if not key.startswith(CHANGED_KEYS)]:
         assert missing(keys, interface.json_keys(result.json)) == []
 
 

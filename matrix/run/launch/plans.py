@@ -73,6 +73,7 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
     context = trainer_context(spec, job)
     progress = (launch.progress or behaviour.progress).strip() if job.steps else ""
     hang_min = spec.policy.hang_timeout_min
+    passed = {word.partition("=")[0] for word in told.flags}
     return LaunchPlan(
         root=submissions_root(spec),
         phase=job.phase,
@@ -87,7 +88,7 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
         constants=job_line_constants(job) | choices,
         variables=tuple(_spec_variables(solution, job)),
         fixed=tuple(behaviour.fixed_on_resume),
-        new_flags=tuple(flag for flag in behaviour.NEW_FLAGS if flag in told.flags),
+        new_flags=tuple(flag for flag in behaviour.new_flags(context) if flag in passed),
         progress=progress,
         must_save=bool(progress and (launch.progress or job.restarts) and not solution.are_trials),
         protected=behaviour.protected_checkpoint(context),
