@@ -97,6 +97,7 @@ gpt2--DGXA100-40GB_4x8x5x3:
       constants     model=gpt2-12x768-ee919648 trainer=nanogpt optimizer=adamw attention=flash
       constants     node_type=DGXA100-40GB gpu=a100-sxm4-40gb memory_mib=40514 gpus_per_node=8
       constants     links=300GB/s+1600Gb/s tp=1 pp=1 sharding=ddp recompute=none precision=amp-bf16
+      new_flags     --lr_decay_iters
       command       train.py config/train_gpt2.py --wandb_log=False --out_dir="$CHECKPOINT_DIR"
       flags         --batch_size=$BATCH_SIZE --gradient_accumulation_steps=$GRADIENT_ACCUMULATION_STEPS
       flags         --learning_rate=$LEARNING_RATE --block_size=$BLOCK_SIZE --max_iters=$MAX_ITERS

@@ -296,7 +296,6 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       constants     node_type=DGXH100 gpu=h100-sxm5-80gb memory_mib=81079 gpus_per_node=8
       constants     links=450GB/s+3200Gb/s precision=mixed-bf16 sharding=zero1
       fixed         sharding optimizer
-      new_flags     --split
       progress      sed -n '/^[0-9][0-9]*$/p' "$CHECKPOINT_DIR/latest_checkpointed_iteration.txt" 2>/dev/null
       must_save     yes
       restarts      $JOBMATRIX_RESTARTS
@@ -308,6 +307,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       phase         4m
       is_continued  yes
       global_batch  1024
+      new_flags     --split
       command       pretrain_gpt.py --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B --data-path data/start_text_document
       [PHASE=8m]
       phase         8m
@@ -316,6 +316,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       is_continued  yes
       global_batch  1024
       first_step    61
+      new_flags     --split --phase-transition-iterations
       protected     iter_0000061
       command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B
       [PHASE=16m]
@@ -325,6 +326,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       is_continued  yes
       global_batch  2048
       first_step    342192
+      new_flags     --split --phase-transition-iterations
       protected     iter_0342192
       command       pretrain_gpt.py --data-path data/web_text_document --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B
       [PHASE=long]
@@ -334,6 +336,7 @@ llama3-405b--DGXH100_2048x8x1x16_tp8pp16cp16vpp4_zero1_recompute-full:
       global_batch  128
       first_step    1053276
       settings      cp=CP_SIZE
+      new_flags     --split --phase-transition-iterations
       protected     iter_1053276
       command       pretrain_gpt.py --tokenizer-type HuggingFaceTokenizer --tokenizer-model meta-llama/Llama-3.1-405B --data-path data/long_text_document
       [JOBMATRIX_PLAN=1]
