@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import zlib
@@ -15,6 +16,7 @@ from .system import Refused, read_json, write_json
 
 SNAPSHOT_VARIABLE = "JOBMATRIX_SNAPSHOT"  # the file that describes a job's copy
 
+_CODE = (".py", ".sh", ".toml", ".yaml", ".yml")
 _SAY_WHERE_IT_STARTED = ("PWD", "SLURM_SUBMIT_DIR", "CI_PROJECT_DIR", "GITHUB_WORKSPACE")
 
 
@@ -47,12 +49,18 @@ def _tracked() -> tuple[Path, list[Path]]:
 
 
 def check_tracked(jobs: Sequence[Job]) -> None:
-    """Refuse a job whose program would be missing from the copy."""
+    """Refuse a job whose program or config file would be missing from the copy."""
     root, files = _tracked()
-    for name in {job.plan.script or "".join(job.plan.command.split()[:1]) for job in jobs}:
+    for name in sorted({name for job in jobs for name in _named_files(job)}):
         path = (Path.cwd() / name).resolve()
         if path.is_file() and root in path.parents and path not in files and name[0] != "/":
             raise Refused(f"launch.snapshot copies only tracked files; run `git add {name}`")
+
+
+def _named_files(job: Job) -> list[str]:
+    """The job's program, and the other words of its command that name code or a config."""
+    words = re.findall(r"""[^\s='"]+""", job.plan.command)
+    return [job.plan.script or "".join(words[:1]), *(w for w in words if w.endswith(_CODE))]
 
 
 def take_snapshot(submission: Submission) -> str:
