@@ -1,6 +1,5 @@
 """`jobmatrix submit --smoke`: follow a smoke test's jobs, and say what they showed."""
 
-import re
 import shlex
 import signal
 import sys
@@ -10,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from matrix.api import launchable
-from matrix.check.launch.solution import check_launch
+from matrix.check.launch.smoke import check_smoke_directory
 from matrix.cli import output, watching
 from matrix.cli.log_files import LogReader
 from matrix.cli.output import Column
@@ -21,15 +20,14 @@ from matrix.plan.solver.smoke import SmokeTest, smoke_tests
 from matrix.plan.solver.solution import Solution
 from matrix.run.logs.diagnosis import diagnose
 from matrix.run.logs.jobs import LoggedJob
-from matrix.run.logs.smoke import CHECKS, Half, Verdict, judge
-from matrix.run.logs.status import JobStatus
+from matrix.run.logs.smoke import CHECKS, Half, Verdict, has_overrun, judge
+from matrix.run.logs.status import JobStatus, SubmissionStatus
 from matrix.run.runner.cancelling import cancel_jobs
 from matrix.run.runner.commands import Submitted
 from matrix.text.numbers import amount
 from matrix.text.problem import NoSolution, Problem
 from matrix.text.wording import count
 
-_MAY_READ_A_VARIABLE = re.compile(r"\$|\.(sh|py)\b|^\./")  # itself, or in a script
 _WORDS = {True: "yes", False: "NO", None: "?"}
 _STEP_LINE = "have it print `jobmatrix: step=N global_batch=N` after each step"
 
@@ -38,14 +36,8 @@ def solve_smoke(solution: Solution, evidence: Evidence) -> tuple[Solution, list[
     """The smoke test of jobs that could be submitted. Raises NoSolution for others."""
     solution = launchable(solution)
     short, tests = smoke_tests(solution, evidence)
-    # Even a doubt is too much here: the real run would resume from the test's checkpoint.
-    if intrusions := [p for p in check_launch(short) if p.key == "trial path"]:
-        raise NoSolution(*(replace(problem, severity="error") for problem in intrusions))
-    progress = solution.spec.launch.progress
-    if progress and not _MAY_READ_A_VARIABLE.search(progress):
-        message = f"a smoke test would save where the real run does: {progress}"
-        hint = 'have the trainer save in "$CHECKPOINT_DIR", and launch.progress read that'
-        raise NoSolution(Problem("smoke", "error", message, hint=hint))
+    if intrusions := check_smoke_directory(short):
+        raise NoSolution(*intrusions)
     return replace(short, problems=solution.problems), tests
 
 
@@ -72,12 +64,18 @@ def follow_smoke(submitted: Submitted, tests: Sequence[SmokeTest], *, as_json: b
 
 def _wait(submitted: Submitted) -> list[JobStatus]:
     """Ctrl-C and SIGTERM cancel the jobs, since nobody would read their verdict."""
+
+    def stop_overruns(status: SubmissionStatus) -> None:
+        if overruns := [job.receipt for job in status.jobs if job.is_live and has_overrun(job)]:
+            cancel_jobs(submitted.submission, overruns, lets_save=False)
+
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with redirect_stdout(sys.stderr):
-            return watching.watch(submitted.submission).jobs
+            return watching.watch(submitted.submission, on_update=stop_overruns).jobs
     except KeyboardInterrupt:
         cancel_jobs(submitted.submission, submitted.receipts, lets_save=False)
+        output.say("Cancelled the smoke test.")
         raise
     finally:
         signal.signal(signal.SIGTERM, before)
@@ -129,7 +127,7 @@ def _remarks(pairs: Sequence[tuple[SmokeTest, Verdict]]) -> Iterator[str]:
 def _problems(pairs: Sequence[tuple[SmokeTest, Verdict]], directory: Path) -> Iterator[Problem]:
     for test, verdict in pairs:
         culprit = verdict.culprit
-        if verdict.cause and culprit.state == "cancelled":
+        if verdict.cause and culprit.state == "cancelled" and not has_overrun(culprit):
             yield Problem("smoke", "note", f"{test.job.name} was not tested: {verdict.cause}")
         elif verdict.cause:
             hint = f"jobmatrix logs {shell_path(directory)} {shlex.quote(culprit.name)}"

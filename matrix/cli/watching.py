@@ -3,7 +3,7 @@
 import gc
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from matrix.cli import output, status_report
@@ -22,12 +22,17 @@ _COLOURS = {"running": "cyan", "completed": "green", "failed": "red", "cancelled
 _INTEREST = ("failed", "running", "queued", "waiting", "cancelled", "completed")
 
 
-def watch(submission: Submission, jobs: Sequence[Entry] | None = None) -> SubmissionStatus:
+def watch(
+    submission: Submission,
+    jobs: Sequence[Entry] | None = None,
+    on_update: Callable[[SubmissionStatus], None] = lambda _: None,
+) -> SubmissionStatus:
     """Show progress bars on a terminal, and elsewhere each change of state. Returns the end."""
     updates = _updates(submission, jobs)
     if not sys.stdout.isatty():
         said: dict[str, str] = {}
         for status in updates:
+            on_update(status)
             for job in status.jobs if status.is_live else ():
                 words = ", ".join(filter(None, (job.state, job.reason)))
                 if said.get(job.name) != words:
@@ -40,6 +45,7 @@ def watch(submission: Submission, jobs: Sequence[Entry] | None = None) -> Submis
     with Live(auto_refresh=False, transient=True, redirect_stdout=False) as live:
         for status in updates:
             live.update(_bars(status, live.console.height), refresh=True)
+            on_update(status)
     return status
 
 

@@ -12,6 +12,12 @@ _BATCH_CONFIRMED = "jobmatrix: confirmed: the trainer's global batch is"
 _BATCH_CONTRADICTED = ("the trainer's global batch is", "give a global batch of")
 
 
+def has_overrun(job: JobStatus) -> bool:
+    """Whether the trainer goes on past its last step, as one does that is not told it."""
+    # Without a loss, the count may be that of a progress bar which prepares the data.
+    return job.loss is not None and 0 < (job.last_step or 0) < (job.step or 0)
+
+
 @dataclass(frozen=True)
 class Half:
     """One of a smoke test's jobs, after it has ended."""
@@ -55,6 +61,9 @@ class Half:
         failures = self.diagnosis.failures if self.diagnosis else ()
         if self.has_passed:
             return failures[0].message if failures else ""
+        if has_overrun(self.status):
+            last_step = self.status.last_step
+            return f"it trained past step {last_step}, its last: it ignores the number of steps"
         return self.status.reason or f"it was {self.status.state}"
 
 
@@ -96,7 +105,7 @@ def judge(first: Half, resumed: Half | None) -> Verdict:
                 f"began again at step {resumed.first_step}: it did not load the checkpoint"
             )
     elif resumed and first.has_failed and first.has_trained and False not in checks.values():
-        has_reached_the_save = (first.last_step or 0) >= (first.status.last_step or 0)
+        has_reached_the_save = first.last_step == first.status.last_step
         is_saved = first.status.saved_step == first.status.last_step
         checks["saves"] = is_saved if has_reached_the_save else None
 
@@ -110,5 +119,8 @@ def _resumes(first: Half, resumed: Half) -> bool | None:
     """A trainer that starts over also reaches the last step, so only its first step tells."""
     if resumed.first_step is None or first.last_step is None:
         return False if resumed.has_failed else None
-    # Some trainers repeat the step that they saved.
+    # Some trainers repeat the step that they saved. If it is also the first that they ever
+    # print, as with a logging interval of 10, it may be either.
+    if first.first_step == resumed.first_step == first.last_step:
+        return None
     return resumed.first_step >= first.last_step

@@ -11,7 +11,7 @@ from matrix.plan.spec.selection import select
 from matrix.run.logs.smoke import CHECKS
 from matrix.run.runner.trainer import trainer_flags
 from tests.run.operating.scenario import BROKEN_TRAINERS
-from tests.run.runner.local import ANNEAL, PHASE
+from tests.run.runner.local import ANNEAL, PHASE, TRAINER
 
 LONG = {**PHASE, "steps": 100_000}
 
@@ -64,6 +64,31 @@ def test_a_command_that_saves_elsewhere_is_refused(project, launch):
     assert not project.submissions
 
 
+def test_a_trainer_that_is_not_told_where_to_save_is_refused(project):
+    project.define(launch={"command": "train.py config/gpt2.py", "progress": None})
+    result = project.submit("--smoke")
+    assert result.status == 1
+    assert "could overwrite the real run's checkpoints" in " ".join(result.err.split())
+    assert not project.submissions
+
+
+@pytest.mark.slow
+def test_a_trainer_that_ignores_its_last_step_is_stopped(project):
+    project.define(TRAINER.replace("< STEPS", "< 99"), phases=[LONG])
+    project.write("hold-at", 12)
+    status, [job] = smoke(project)
+    assert (status, job["starts"], job["resumes"]) == (1, True, None)
+    assert "it trained past step 10" in job["cause"]
+
+
+@pytest.mark.slow
+def test_a_trainer_that_starts_over_and_logs_seldom_is_not_said_to_resume(project):
+    starts_over = BROKEN_TRAINERS[3][1]
+    seldom = starts_over.replace('echo "jobmatrix', '((step % 10)) || echo "jobmatrix')
+    project.define(seldom, phases=[LONG])
+    assert smoke(project)[1][0]["resumes"] is None
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("check", "trainer", "cause"), BROKEN_TRAINERS, ids=lambda text: text[:9])
 def test_each_fault_is_caught_with_its_cause(project, check, trainer, cause):
@@ -76,7 +101,7 @@ def test_each_fault_is_caught_with_its_cause(project, check, trainer, cause):
 
 @pytest.mark.slow
 def test_what_a_silent_trainer_does_not_show_is_not_called_fine(project):
-    project.define("true", launch={"progress": None})
+    project.define('true "$CHECKPOINT_DIR"', launch={"progress": None})
     result = project.submit("--smoke")
     assert result.out.splitlines()[1].split()[:6] == ["t--box", *"?????"]
     assert "Saving and resuming were not tried" in result.out
