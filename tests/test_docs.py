@@ -7,9 +7,9 @@ import pytest
 from typer.main import get_command
 
 from matrix.cli.main import build_app
+from tests.conftest import ROOT
 from tests.manual import BLOCK, PAGES, copy_examples, examples_of, matches, run_command, starts_jobs
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 QUICK_PAGES = [page for page in PAGES if not starts_jobs(page)]
 
 
@@ -31,7 +31,7 @@ def test_examples_show_real_output(page, tmp_path, monkeypatch):
             assert matches(shown, actual), f"$ {command}\n{actual}"
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
