@@ -6,10 +6,11 @@ from functools import lru_cache
 
 from matrix.catalog.lookup import fold
 from matrix.check.infer.job import InferredJob
-from matrix.check.infer.vocabulary import CONFIG_FILES, NODE_TYPE_VARIABLES
+from matrix.check.infer.vocabulary import NODE_TYPE_VARIABLES
 from matrix.check.readers.description import Value
 from matrix.core.batch import FACTORS, RATES
 from matrix.core.layout import LAYOUT_KEYS
+from matrix.text.numbers import parse_minutes
 from matrix.text.wording import some
 
 # What the arithmetic accounts for. Another length or precision may be another recipe.
@@ -23,7 +24,9 @@ _NUMBER = re.compile(r"\d+(?:\.\d*)?(?:e[-+]?\d+)?", re.IGNORECASE)
 _COMMENT = re.compile(r"^\s*#(?!SBATCH).*$", re.MULTILINE)
 _SET_NAME = re.compile(r"(?<![\w${.-])(?:-[A-Za-z](?=\d)|[\w.-]+)")
 _SCRIPT = "its script"
+_TIME_LIMIT = "its time limit"
 _MOST_COMPARED = 50
+_TRIAL_SHARE = 0.1  # with less than this share of its peers' GPU time, a job may be a smoke test
 
 _Rest = dict[str, str]  # all else that a job says, by what a message calls it
 
@@ -33,6 +36,7 @@ class Peers:
 
     def __init__(self, jobs: Sequence[InferredJob]) -> None:
         self._rests = {frozenset(rest.items()): rest for rest in map(_rest_of, jobs)}
+        self._least_gpu_minutes = min(map(_gpu_minutes, jobs), default=0)
 
     def difference(self, job: InferredJob) -> str:
         """List what sets the job apart from its most similar peer. Empty if nothing does."""
@@ -40,24 +44,32 @@ class Peers:
         return some([name for name in names if name != _SCRIPT] or names)
 
     def may_be_another_run(self, job: InferredJob) -> bool:
-        """Whether the job differs from its peers enough to be another experiment.
-
-        The jobs of a CI file were written as one matrix, so there it takes another config file.
-        """
+        """Whether the job differs from its peers enough to be another experiment."""
         names = self._differing(job)
-        if job.command.is_ci:
-            return any(name in CONFIG_FILES and self._all_have(name) for name in names)
         return any(name != _SCRIPT and not _is_incidental(job, name) for name in names)
-
-    def _all_have(self, name: str) -> bool:
-        return all(name in rest for rest in self._rests.values())
 
     def _differing(self, job: InferredJob) -> list[str]:
         own = _rest_of(job)
+        is_short = 0 < _gpu_minutes(job) < _TRIAL_SHARE * self._least_gpu_minutes
+        limit = [_TIME_LIMIT] if is_short else []
         if frozenset(own.items()) in self._rests:
-            return []
+            return limit
         others = list(self._rests.values())[:_MOST_COMPARED]
-        return min(([k for k in own | o if own.get(k) != o.get(k)] for o in others), key=len)
+        differences = ([k for k in own | o if own.get(k) != o.get(k)] for o in others)
+        return [*limit, *min(differences, key=len)]
+
+
+def _gpu_minutes(job: InferredJob) -> int:
+    """The GPU time that the job's time limit allows, or 0 if that is not known."""
+    flags = job.command.scheduler.flags if job.command.scheduler else {}
+    given = flags.get("--time") or flags.get("-t")
+    limit = given.text if given else job.description.keywords.get("timeout", "")
+    if minutes := re.fullmatch(r"(\d+)(?::\d\d)?", limit):  # as Slurm reads `30` and `30:00`
+        limit = f"{minutes[1]}m"
+    try:
+        return parse_minutes(limit) * (job.gpus or 0)
+    except ValueError:
+        return 0
 
 
 def _is_incidental(job: InferredJob, name: str) -> bool:

@@ -99,9 +99,14 @@ def _weigh_differences(phase: Sequence[InferredJob]) -> None:
     peers = Peers([job for job in phase if job not in outliers] or phase)
     for job in outliers:
         if difference := peers.difference(job):
-            severity: Severity = "warning" if peers.may_be_another_run(job) else "error"
+            may_be_meant = peers.may_be_another_run(job) and not _contradicts_its_name(job)
+            severity: Severity = "warning" if may_be_meant else "error"
             job.expected_batch = _doubted(job.expected_batch, difference, severity)
             job.expected_lr = _doubted(job.expected_lr, difference, severity)
+
+
+def _contradicts_its_name(job: InferredJob) -> bool:
+    return any(not label.agrees and label.quantity in FACTORS for label in job.labels)
 
 
 def _doubted(old: Expected[T] | None, difference: str, severity: Severity) -> Expected[T] | None:
@@ -174,14 +179,23 @@ def _simplest_batches(
     for job in best.outliers:
         # Nobody scales a rate by accident, unless the trainer does it for them.
         rescaled = usual and job.lr_quantity == "lr" and is_scaled_from(job, *usual[0])
-        misnamed = any(not label.agrees and label.quantity in FACTORS for label in job.labels)
+        misnamed = _contradicts_its_name(job)
         if (job in swept or rescaled) and not misnamed:
             del expected[job]
+        elif not misnamed and _is_capped(job, expected):
+            expected[job] = replace(expected[job], severity="warning")
         elif any(job not in rival.outliers for rival in rivals):
             expected[job] = replace(expected[job], is_certain=False)
             if not all(rival.outliers for rival in rivals):
                 expected[job] = replace(expected[job], severity="warning")
     return expected
+
+
+def _is_capped(job: InferredJob, expected: dict[InferredJob, Expected[int]]) -> bool:
+    """Whether weak scaling stops at this job: it keeps the largest batch of the smaller jobs."""
+    scaled = [other for other, batch in expected.items() if other.global_batch == batch.value]
+    largest = max((other.global_batch or 0 for other in scaled), default=0)
+    return expected[job].follows_dp and job.global_batch == largest < expected[job].value
 
 
 def _batch_pattern(jobs: list[InferredJob], quantity: str, by_node_type: bool) -> _BatchPattern:

@@ -40,6 +40,7 @@ _TRAINERS_OWN = {*FACTORS, *RATES, "batch"}  # not taken by a common name
 _UNSET = dict.fromkeys(("global_batch", "dp_shard", "dp", "seq_len"), ("none", "null", "-1"))
 _WHOLE_BATCHES = ("global_batch", "per_gpu_batch")  # with a micro batch, they give the steps
 _NUMBER_LIKE = re.compile(r"[-+\d.,_e ]+", re.IGNORECASE)
+_BLANK = re.compile(r"(?<![\w<])<[A-Za-z][\w-]*(?: [\w-]+){1,6}>")  # `<path to the data>`
 _GPU_OPTIONS = ("--gres", "--gpus", "--gpus-per-node", "--constraint", "-C", "--partition", "-p")
 # Slurm hands out the halves of these modules, and calls each by the module's name.
 _HALVES = {"mi250": "mi250x-gcd", "mi250x": "mi250x-gcd"}
@@ -209,6 +210,18 @@ def _add_stated_size(job: InferredJob) -> None:
     value = job.settings.get("gpus_per_node") if is_started_unseen else None
     if value and value.name in names.GPUS_PER_NODE and value.name not in command.config:
         job.guess = f"no launcher is seen to use {value.name}"
+    if nodes == 1 and not (command.is_ci or command.scheduler):
+        job.guess = _why_one_node_is_an_example(job) or job.guess
+
+
+def _why_one_node_is_an_example(job: InferredJob) -> str:
+    """Say why whoever runs a file that gives one node may well choose another size."""
+    if job.document.format == "config" and "nodes" in job.settings:
+        return "the command that starts this config may give another size"
+    blank = _BLANK.search(job.document.source.text)
+    return (
+        f"the script has blanks such as {blank[0]}, so its size may be an example" if blank else ""
+    )
 
 
 def _find_settings(

@@ -47,13 +47,14 @@ def _misspelled_settings(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
             # A guessed trainer is no evidence of the right name, but the other jobs' spelling is.
             has_evidence = job.trainer_is_known or matrix.peers_have_variable(right)
             edits = _rename(job, slips[0], right, proven=job.trainer_is_known)
+            doubt = "" if has_evidence else " The trainer is only a guess, which --trainer settles"
             yield Problem(
                 NAME,
-                "error",
+                "error" if has_evidence else "warning",
                 f"{job.trainer.name} reads {right}, and ignores {slips[0]}",
                 key.location,
                 job.name,
-                f"did you mean {right}?",
+                f"did you mean {right}?{doubt}",
                 edits=edits if has_evidence and _is_only_a_spelling(slips, setting) else (),
                 topics=topics_of(setting.holds),
                 once=True,

@@ -1,5 +1,6 @@
 """The name, the comment or the spec says one thing, and the variables another."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,10 +26,15 @@ _WORDS = {"written_lr": "learning rate", "lr": "learning rate", "per_gpu_batch":
 
 
 def check(matrix: Matrix) -> Iterator[Problem]:
+    agreeing = Counter(label.prefix for job in matrix.jobs for label in job.labels if label.agrees)
     for job in matrix.jobs:
         failing = [label for label in job.labels if not label.agrees]
         for labels in group_by(failing, lambda label: label.quantity).values():
-            yield on_a_guess(job, _problem(job, labels))
+            problem = _problem(job, labels)
+            if _may_be_a_stale_file_name(job, labels[0], agreeing):
+                hint = "the name may be out of date; no other job shows which is meant"
+                problem = replace(problem, severity="warning", hint=hint, topics=frozenset())
+            yield on_a_guess(job, problem)
         for key, said in choices_in_name(job.command).items() if job.choices else ():
             actual, value = next(iter(job.choices[key].items()))
             # Megatron's distributed optimizer is a part of its DDP.
@@ -36,6 +42,12 @@ def check(matrix: Matrix) -> Iterator[Problem]:
             if value and actual != said and not is_ddp:
                 message = f"the name says {key} {said}, but {value.name} gives {actual}"
                 yield Problem(NAME, "error", message, value.location, job.name)
+
+
+def _may_be_a_stale_file_name(job: InferredJob, label: Label, agreeing: Counter[str]) -> bool:
+    """Whether only a file's name speaks against it, and no other files keep theirs up to date."""
+    has_evidence = job.expected_batch or job.is_generated or agreeing[label.prefix] > 1
+    return label.origin == "name" and not (job.command.is_ci or has_evidence)
 
 
 def _problem(job: InferredJob, labels: list[Label]) -> Problem:

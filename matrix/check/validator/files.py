@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from matrix.check.infer.job import InferredJob
 from matrix.check.infer.matrix import Matrix, find_missing, infer_matrix
 from matrix.check.infer.peers import group_by
 from matrix.check.infer.settings import Options
@@ -19,6 +18,13 @@ from matrix.text.problem import InputError, Location, Problem
 from matrix.text.source import Source, read_source, repository_root, unreadable
 
 _LIST = re.compile(r"(?:\s|#.*\n|---\s)*(?:\[|-\s)")  # data, and no pipeline or config
+# A warning of one of these rules is about a choice that the file's author may have made on purpose.
+_MAY_BE_MEANT = frozenset(
+    (
+        *("global-batch", "learning-rate", "no-majority", "schedule", "lr-decay", "layout"),
+        *("name-mismatch", "misspelled-variable", "phase-order"),
+    )
+)
 NOT_TRAINING = "a test, inference or another tool"
 File = str | os.PathLike[str] | Source
 
@@ -107,10 +113,10 @@ class Inputs:
 
         A file that is read only for comparison has none. What could not be checked is shown only
         for a file that was named, or when a spec asks for the value; the summary counts the rest.
-        A hook is also spared the warnings that rest on a guess.
+        A hook is also spared the warnings that rest on a guess, or whose cause may be deliberate.
         """
         homes = {job.name: job.document.source.name for job in matrix.jobs}
-        guessed = {job.name for job in matrix.jobs if self._is_hook and _rests_on_a_guess(job)}
+        guessed = {job.name for job in matrix.jobs if job.guess}
 
         def is_wanted(problem: Problem) -> bool:
             file = _file(problem)
@@ -121,7 +127,8 @@ class Inputs:
                 return file in self.named
             if problem.rule == "unchecked":
                 return self._has_spec or home in self.named or matrix.name in self.named
-            return problem.severity == "error" or problem.job not in guessed
+            is_doubtful = problem.job in guessed or problem.rule in _MAY_BE_MEANT
+            return problem.severity == "error" or not (self._is_hook and is_doubtful)
 
         return list(filter(is_wanted, problems))
 
@@ -202,12 +209,6 @@ def no_job_in(directory: str) -> Problem:
 
 def real_path(source: Source) -> str:
     return os.path.realpath(source.name)
-
-
-def _rests_on_a_guess(job: InferredJob) -> bool:
-    """Whether its size is assumed, or it is compared with jobs that may train something else."""
-    batch, lr = job.expected_batch, job.expected_lr
-    return bool(job.guess or (batch and batch.difference) or (lr and lr.difference))
 
 
 def _file(problem: Problem) -> str:

@@ -43,7 +43,7 @@ def test_a_card_or_a_serial_number_makes_no_other_workload(names):
 
 def test_jobs_with_other_config_files_are_not_repaired():
     text = last_differs("t-n1 t-n2 t-n8") + "    CONFIG: larger.json\n"
-    only(check(text), "global-batch")
+    only(check(text), "global-batch", "warning")
     assert repaired(text) == text
 
 

@@ -31,9 +31,11 @@ def test_a_near_miss_is_named_and_repaired(right, wrong):
     assert repaired(text) == bert()
 
 
-def test_in_a_file_of_one_job():
+def test_a_name_that_only_a_guessed_trainer_would_read_is_a_warning():
     text = job(BATCH_SIZE=64, GRADIENT_STEPS=4, LR="1e-3")
-    assert "did you mean BATCHSIZE?" in only(check(text), "misspelled-variable").hint
+    guessed = check(text, ignore="unchecked")
+    assert "did you mean BATCHSIZE?" in only(guessed, "misspelled-variable", "warning").hint
+    only(check(text, trainer="nvidia-bert"), "misspelled-variable", "error")
 
 
 def test_an_override_that_overrides_nothing():
