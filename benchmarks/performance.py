@@ -1,13 +1,19 @@
-"""Time jobmatrix beside its peers, and against itself at ten times the size: `make bench`."""
+"""Time jobmatrix beside its peers, and against itself at ten times the size: `make bench`.
+
+It prints the rows of the table in docs/benchmarks.md. To run only some, name their functions:
+`python -m benchmarks.performance start_up supervisor`.
+"""
 
 import compileall
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -19,6 +25,8 @@ from matrix.core.layout import Training
 from matrix.core.setup import Setup
 from matrix.plan.estimate.memory import estimate_memory
 from matrix.plan.estimate.speed import estimate_speed
+from matrix.run.runner.backends.local import JOB_MARK
+from matrix.run.runner.processes import marked_processes
 
 ROOT = Path(__file__).resolve().parents[1]
 JOBMATRIX = Path(sys.executable).with_name("jobmatrix")
@@ -33,9 +41,23 @@ training: {tp: auto, pp: auto, cp: auto, ep: auto, vpp: auto, sharding: auto, re
 node_types: {DGXH100: {nodes: [64, 128, 256, 512, 1024]}}
 phases: [{name: main, seq_len: 4096, global_batch: 16384, lr: 2.2e-4, tokens: 14.8T}]
 """
+SUPERVISED = """
+name: watched
+node_types: {box: {gpu: t4, gpus: 1, nodes: [1]}}
+phases: [{name: main, global_batch: 8, lr: 0.1, steps: 75, max_micro_batch: 8}]
+launch: {command: bash trainer.sh, launcher: srun, progress: 'cat "$CHECKPOINT_DIR/step"'}
+local: {gpu_request: none, checkpoint_root: ~/runs}
+"""
+STEP_A_SECOND = """
+for ((step = 1; step <= STEPS; step++)); do
+  echo "jobmatrix: step=$step step_s=1 loss=2 global_batch=$GLOBAL_BATCH world_size=$WORLD_SIZE"
+  echo $step >"$CHECKPOINT_DIR/step"
+  sleep 1
+done
+"""
 
 Command = Sequence[object]
-Row = tuple[str, str, str, str, str]
+Row = tuple[str, str, str, str]  # the work, our figure, what it is compared with, and the result
 
 
 @dataclass(frozen=True)
@@ -45,10 +67,9 @@ class Cost:
 
 
 def run(command: Command) -> Cost:
-    environment = {**os.environ, "HOME": str(Path.cwd())}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), env=environment, **quiet)
+    process = subprocess.Popen(list(map(str, command)), **quiet)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
@@ -65,6 +86,7 @@ def race(*commands: Command, rounds: int) -> list[Cost]:
     ]
 
 
+@cache
 def write_inputs(jobs: int) -> None:
     """A spec of that many jobs, its pipeline, and a copy with a mistake in every 50th job."""
     rates = ", ".join(f"{n}e-6" for n in range(1, jobs // (2 * len(NODES)) + 1))
@@ -130,79 +152,81 @@ srun torchrun --nnodes "$SLURM_NNODES" --nproc_per_node 8 --rdzv_endpoint "$MAST
 """
 
 
-def against(work: str, ours: Cost, peer: str, theirs: Cost, target: str) -> Row:
-    ratio = f"{theirs.seconds / ours.seconds:.2f}x as fast"
-    return work, f"{ours.seconds:.3f} s", f"{peer}: {theirs.seconds:.3f} s", ratio, target
+def against(work: str, ours: Cost, peers: Mapping[str, Cost]) -> Row:
+    times = "; ".join(f"{peer}: {cost.seconds:.2f} s" for peer, cost in peers.items())
+    ratios = " and ".join(f"{cost.seconds / ours.seconds:.3g}x" for cost in peers.values())
+    return work, f"{ours.seconds:.2f} s", times, f"{ratios} as fast"
+
+
+def growth(work: str, small: Command, large: Command) -> Row:
+    """Compare two commands, of which the second has ten times the input."""
+    tenth, whole = race(small, large, rounds=1)
+    ours = f"{whole.seconds:.1f} s, {whole.megabytes:.0f} MB"
+    return work, ours, "a tenth of the input", f"{whole.seconds / tenth.seconds:.1f}x as long"
 
 
 def start_up() -> Iterator[Row]:
-    imports = [sys.executable, "-c", "import typer, jinja2, jsonschema, yaml, ruamel.yaml"]
-    wide = [JOBMATRIX, "render", "bert", "--nodes", "1,4,16,64"]
-    search = [JOBMATRIX, "render", "llama2-70b", "--node-type", "DGXA100"]
     Path("open.yaml").write_text(ALL_ON_AUTO)
     Path("own.yaml").write_bytes(subprocess.check_output([JOBMATRIX, "init", "bert"]))
-    own, planning = [JOBMATRIX, "render", "own.yaml"], [JOBMATRIX, "plan", "open.yaml"]
-    costs = race(wide, imports, search, wide[:3], own, planning, rounds=31)
-    ours, theirs, searched, plain, rendered, planned = costs
-    yield against(
-        "`render` of your own spec", rendered, "importing the five libraries", theirs, "1x"
+    own, imports, *others = race(
+        [JOBMATRIX, "render", "own.yaml"],
+        [sys.executable, "-c", "import typer, jinja2, jsonschema, yaml, ruamel.yaml"],
+        [JOBMATRIX, "render", "bert", "--nodes", "1,4,16,64"],
+        [JOBMATRIX, "render", "llama2-70b", "--node-type", "DGXA100"],
+        [JOBMATRIX, "plan", "open.yaml"],
+        rounds=11,
     )
-    yield against(
-        "`render bert --nodes 1,4,16,64`", ours, "importing the five libraries", theirs, "1x"
+    yield against("`render` of your own spec", own, {"importing the five libraries": imports})
+    works = (
+        "`render bert --nodes 1,4,16,64`",
+        "`render llama2-70b`, which searches for layouts on 5 node counts",
+        "`plan` of `deepseek-v3` with every choice on `auto`, 5 node counts",
     )
-    yield against(
-        "layout search, `llama2-70b`, 5 node counts", searched, "`render bert`", plain, "0.5x"
-    )
-    work = "`plan`, `deepseek-v3`, all on `auto`, 5 node counts"
-    yield against(work, planned, "`render bert`", plain, "0.2x")
+    for work, cost in zip(works, others, strict=True):
+        yield work, f"{cost.seconds:.2f} s", "", ""
 
 
 def validation() -> Iterator[Row]:
     run(["git", "init"])
+    write_inputs(1000)
     Path("terse.yml").write_text(terse_matrix(1000))
     for file, jobs in {"1000.yml": "rendered", "terse.yml": "terse"}.items():
         schema = [PEER_BIN / "check-jsonschema", "--builtin-schema", "vendor.gitlab-ci", file]
-        listing = [GITLAB_CI_LOCAL, "--list", "--file", file]
-        ours, checked, listed = race([JOBMATRIX, "validate", file], schema, listing, rounds=7)
-        work = f"`validate`, 1,000 {jobs} jobs"
-        yield against(work, ours, "check-jsonschema", checked, "4x" if jobs == "terse" else "3x")
-        yield against(work, ours, "gitlab-ci-local `--list`", listed, "10x")
+        ours, checked = race([JOBMATRIX, "validate", file], schema, rounds=5)
+        listed = run([GITLAB_CI_LOCAL, "--list", "--file", file])
+        peers = {"check-jsonschema": checked, "gitlab-ci-local `--list`": listed}
+        yield against(f"`validate`, 1,000 {jobs} jobs", ours, peers)
 
 
 def scripts() -> Iterator[Row]:
-    for size in (100, 1000):
+    for size in (100, 200, 1000):
         for family, nodes in product(range(size // len(NODES)), NODES):
             (folder := Path(f"scripts-{size}/gpt{family}")).mkdir(parents=True, exist_ok=True)
             (folder / f"train-{nodes}nodes.sh").write_text(launch_script(family, nodes))
-    few, many = ([JOBMATRIX, "validate", f"scripts-{size}"] for size in (100, 1000))
-    linting = ["shellcheck", "--severity=error", *Path("scripts-1000").rglob("*.sh")]
-    small, large, linted = race(few, many, linting, rounds=3)
-    work = "`validate`, 1,000 scripts"
-    yield against(work, large, "shellcheck", linted, "5x")
-    yield growth(work, large, "100 scripts", small)
+    [ours] = race([JOBMATRIX, "validate", "scripts-200"], rounds=3)
+    linted = run(["shellcheck", "--severity=error", *Path("scripts-200").rglob("*.sh")])
+    yield against("`validate`, 200 scripts", ours, {"shellcheck": linted})
+    small, large = ([JOBMATRIX, "validate", f"scripts-{size}"] for size in (100, 1000))
+    yield growth("`validate`, 1,000 scripts", small, large)
 
 
 def generated_scripts() -> Iterator[Row]:
     for jobs in (200, 2000):
         write_inputs(jobs)
         run([JOBMATRIX, "render", f"{jobs}.yaml", "--format", "slurm", "-o", f"sbatch-{jobs}"])
-    small, large = race(*([JOBMATRIX, "validate", f"sbatch-{n}"] for n in (200, 2000)), rounds=3)
-    yield growth("`validate`, 2,000 generated scripts", large, "200 scripts", small)
-
-
-def growth(work: str, large: Cost, tenth: str, small: Cost) -> Row:
-    result = f"{large.seconds / small.seconds:.1f}x the time, {large.megabytes:.0f} MB"
-    return work, f"{large.seconds:.2f} s", f"{tenth}: {small.seconds:.2f} s", result, "12x, 300 MB"
+    small, large = ([JOBMATRIX, "validate", f"sbatch-{jobs}"] for jobs in (200, 2000))
+    yield growth("`validate`, 2,000 generated scripts", small, large)
 
 
 def rendering() -> Iterator[Row]:
+    write_inputs(1000)
     plan = subprocess.check_output([JOBMATRIX, "plan", "1000.yaml", "--format", "json"])
     Path("plan.json").write_bytes(plan)
     [ours] = race([JOBMATRIX, "render", "1000.yaml"], rounds=5)
     theirs = run(
         [PEER_BIN / "python", ROOT / "benchmarks/peers/gcip_jobs.py", "plan.json", "g.yml"]
     )
-    yield against("`render`, 1,000 jobs", ours, "gcip", theirs, "50x")
+    yield against("`render`, 1,000 jobs", ours, {"gcip": theirs})
 
 
 def estimating() -> Iterator[Row]:
@@ -222,13 +246,7 @@ def estimating() -> Iterator[Row]:
         subprocess.check_output([PEER_BIN / "python", script], stderr=subprocess.DEVNULL)
     )
     work = "memory and time estimates, in process"
-    yield (
-        work,
-        f"{ours:,.0f}/s",
-        f"llm-analysis: {theirs:,.0f}/s",
-        f"{ours / theirs:.2f}x as fast",
-        "3x",
-    )
+    yield work, f"{ours:,.0f}/s", f"llm-analysis: {theirs:,.0f}/s", f"{ours / theirs:.3g}x as fast"
 
 
 def scaling() -> Iterator[Row]:
@@ -239,21 +257,54 @@ def scaling() -> Iterator[Row]:
         "`validate --fix`": "cp $1-broken.yml fix.yml && $0 validate --fix --unsafe-fixes fix.yml",
         "`import`": "$0 import $1.yml",
     }
+    for jobs in (1000, 10_000):
+        write_inputs(jobs)
     for work, script in lines.items():
-        commands = (["sh", "-c", script, JOBMATRIX, jobs] for jobs in (1000, 10_000))
-        small, large = race(*commands, rounds=3)
-        yield growth(f"{work}, 10,000 jobs", large, "1,000 jobs", small)
+        small, large = (["sh", "-c", script, JOBMATRIX, jobs] for jobs in (1000, 10_000))
+        yield growth(f"{work}, 10,000 jobs", small, large)
+
+
+def supervisor() -> Iterator[Row]:
+    """The share of a core that the supervisor takes, over a minute in the middle of a run."""
+    Path("watched.yaml").write_text(SUPERVISED)
+    Path("trainer.sh").write_text(STEP_A_SECOND)
+    submit = [JOBMATRIX, "submit", "watched.yaml", "--on", "local", "--format", "json"]
+    [job] = json.loads(subprocess.check_output(submit, stderr=subprocess.DEVNULL))["jobs"]
+    time.sleep(10)
+    processes = marked_processes(JOB_MARK, job["id"])
+    pid = min(each.pid for each in processes if b"\0supervise\0" in each.command)
+    start, used_before = time.perf_counter(), cpu_seconds(pid)
+    time.sleep(60)
+    share = (cpu_seconds(pid) - used_before) / (time.perf_counter() - start)
+    run([JOBMATRIX, "status", "--watch"])  # fails unless the job completes
+    yield "the supervisor, while a trainer logs a step a second", f"{share:.2%} of a core", "", ""
+
+
+def cpu_seconds(pid: int) -> float:
+    """The CPU time of a process, and of the children that it has waited for."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")  # utime, stime, cutime, cstime
+
+
+PARTS = (
+    start_up,
+    validation,
+    scripts,
+    rendering,
+    estimating,
+    scaling,
+    generated_scripts,
+    supervisor,
+)
 
 
 def main() -> None:
     compileall.compile_dir(ROOT / "matrix", quiet=1)  # as pip does on installing
-    every = (start_up, validation, scripts, generated_scripts, rendering, estimating, scaling)
-    parts = {part.__name__: part for part in every}
+    parts = {part.__name__: part for part in PARTS}
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
-        for jobs in (1000, 10_000):
-            write_inputs(jobs)
-        print("| Work | jobmatrix | Beside | Result | Target |\n|---|--:|---|---|---|")
+        os.environ["HOME"] = os.environ["XDG_STATE_HOME"] = directory
+        print("| Work | jobmatrix | Compared with | Result |\n|---|--:|---|---|")
         for name in sys.argv[1:] or parts:
             for row in parts[name]():
                 print(f"| {' | '.join(row)} |", flush=True)
