@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
-from .system import Refused, create_json, read_json, write_json
+from .system import Refused, create_json, damaged, read_json, write_json
 
 VERSION = 1
 RECORD_NAME = ".jobmatrix-run.json"
@@ -79,6 +80,9 @@ class RunRecord:
         return next((phase for phase in self.phases if phase.name == name), None)
 
 
+_LISTS = {"phases": Phase, "attempts": Attempt, "changes": Change}  # what each list holds
+
+
 def new_run_id() -> str:
     return os.urandom(8).hex()
 
@@ -120,14 +124,38 @@ def _record(data: object, path: Path) -> RunRecord:
     if isinstance(version, int) and version > VERSION:
         raise Refused(f"{path} was written by a newer jobmatrix; upgrade, and render again")
     try:
-        record = RunRecord(**data)  # type: ignore[arg-type]
-        record.attempts = [Attempt(**entry) for entry in record.attempts]  # type: ignore[arg-type]
-        record.phases = [Phase(**entry) for entry in record.phases]  # type: ignore[arg-type]
-        for phase in record.phases:
-            phase.changes = [Change(**entry) for entry in phase.changes]  # type: ignore[arg-type]
-    except TypeError as error:
-        raise Refused(f"{path} is damaged ({error}); restore it, or delete it") from None
+        record: RunRecord = _read_entry(RunRecord, data, "the record")
+    except ValueError as error:
+        raise damaged(path, error) from None
     return record
+
+
+def _read_entry(kind: Any, data: object, name: str) -> Any:
+    """Build one of the record's dataclasses. Raises ValueError, naming the value at fault."""
+    if not isinstance(data, dict):
+        raise ValueError(f"{name} is not an object")
+    known = {each.name: each for each in fields(kind)}
+    for key in sorted(data.keys() - known.keys()):
+        raise ValueError(f"{name} has the unknown key {key!a}")
+    values = {}
+    for key, each in known.items():
+        if key not in data:
+            if each.default is MISSING and each.default_factory is MISSING:
+                raise ValueError(f"{name} lacks {key}")
+        elif key in _LISTS and isinstance(data[key], list):
+            entries = enumerate(data[key])
+            values[key] = [_read_entry(_LISTS[key], entry, f"{key}[{n}]") for n, entry in entries]
+        elif _is_of_type(data[key], str(each.type)):
+            values[key] = data[key]
+        else:
+            raise ValueError(f"{key} of {name} cannot be {data[key]!a:.40}")
+    return kind(**values)
+
+
+def _is_of_type(value: object, annotation: str) -> bool:
+    if isinstance(value, dict):
+        return annotation == "dict[str, str]" and all(isinstance(v, str) for v in value.values())
+    return ("None" if value is None else type(value).__name__) in annotation.split(" | ")
 
 
 def save_record(directory: Path, record: RunRecord) -> None:

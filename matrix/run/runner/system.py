@@ -47,11 +47,18 @@ def own_files() -> dict[str, str]:
 def read_json(path: Path) -> Any:
     """The file's data, or None if there is no such file."""
     try:
-        return json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except ValueError as error:
-        raise Refused(f"{path} is damaged ({error}); restore it, or delete it") from None
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, error) from None
+    if data is None:
+        raise damaged(path, "it holds only null")
+    return data
+
+
+def damaged(path: Path, cause: object) -> Refused:
+    return Refused(f"{path} is damaged ({cause}); restore it, or delete it")
 
 
 def write_json(path: Path, data: object) -> None:

@@ -1,17 +1,19 @@
 """The record and the claim, under crashes and races."""
 
 import os
+import re
 import signal
 import socket
 import sys
 import time
 from contextlib import suppress
+from dataclasses import asdict
 
 import pytest
 
 from matrix.run.runner.claim import Holder, latest_claim, take_claim
 from matrix.run.runner.record import RECORD_NAME, load_record, save_record
-from matrix.run.runner.system import Refused, create_json
+from matrix.run.runner.system import Refused, create_json, write_json
 from tests.run.runner.units.jobs import job, record
 
 
@@ -80,3 +82,30 @@ def test_a_holder_that_no_back_end_knows_lives_while_it_renews_its_claim(tmp_pat
     assert latest_claim(tmp_path / "run").is_held() is None
     claim.release()
     assert latest_claim(tmp_path / "run").is_held() is False
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data["phases"][0].update(saved_step="2"), "saved_step of phases[0] cannot"),
+        (lambda data: data["phases"][0].update(trains={"lr": 1}), "trains of phases[0] cannot"),
+        (lambda data: data["phases"][0].update(finished="no"), "finished of phases[0] cannot"),
+        (lambda data: data["phases"][0].pop("name"), "phases[0] lacks name"),
+        (lambda data: data.update(attempts=[None]), "attempts[0] is not an object"),
+        (lambda data: data.update(attempts={}), "attempts of the record cannot be {}"),
+        (lambda data: data.update(atempts=[]), "the record has the unknown key 'atempts'"),
+    ],
+)
+def test_a_damaged_record_is_refused_with_the_value_at_fault(tmp_path, damage, cause):
+    data = asdict(record((job(), 2)))
+    damage(data)
+    write_json(tmp_path / RECORD_NAME, data)
+    with pytest.raises(Refused, match=re.escape(f"is damaged ({cause}")):
+        load_record(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["", "null", "[" * 100_000], ids=["empty", "null", "nested"])
+def test_a_file_that_holds_no_record_does_not_pass_for_a_missing_one(tmp_path, text):
+    (tmp_path / RECORD_NAME).write_text(text)
+    with pytest.raises(Refused, match="is damaged"):
+        load_record(tmp_path)
