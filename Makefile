@@ -52,7 +52,7 @@ $(PEERS)/bin/check-jsonschema:
 	$(PEERS)/bin/pip install --quiet check-jsonschema gcip==9.2.3 llm-analysis==0.2.2
 
 fuzz: $(VENV)/.has-fuzz
-	for reader in spec ci shell kubernetes github log; do $(BIN)/python -m benchmarks.fuzz $$reader -max_total_time=600 || exit; done
+	for reader in spec ci shell kubernetes github log record; do $(BIN)/python -m benchmarks.fuzz $$reader -max_total_time=600 || exit; done
 
 ## Render every workload into out/.
 out: $(VENV)/.has-package

@@ -1,17 +1,19 @@
 """Fuzz one reader with atheris: `python -m benchmarks.fuzz READER -max_total_time=600`.
 
-The readers are spec, ci, shell, kubernetes, github and log. Whatever the file holds, each command
-must end with an exit status, and print no control code. The corpus starts from the project's own
-files. A failing input is kept in the current directory.
+The readers are spec, ci, shell, kubernetes, github, log and record. Whatever the file holds, each
+command must end with an exit status, and print no control code. The corpus starts from the
+project's own files. A failing input is kept in the current directory.
 """
 
 import ast
 import contextlib
 import io
+import json
 import os
 import pkgutil
 import random
 import re
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -27,11 +29,13 @@ with atheris.instrument_imports(include=["matrix"]):
     for module in pkgutil.walk_packages(matrix.__path__, "matrix."):
         if not module.name.endswith(("__main__", ".tracer")):
             import_module(module.name)
+    from matrix.run.runner.record import RECORD_NAME
     from tests.check.readers.shell.generator import Generator
     from tests.check.readers.shell.snippets import KNOWN, UNKNOWN
     from tests.check.readers.test_github import SAMPLES as WORKFLOWS
     from tests.check.readers.test_kubernetes import SAMPLES as MANIFESTS
     from tests.matrices import MEGATRON, sbatch
+    from tests.run.runner.local import ANNEAL, PHASE, LocalProject
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMANDS = {
@@ -41,6 +45,13 @@ COMMANDS = {
     "kubernetes": ["validate input --format github", "import input"],
     "github": ["validate input --format github", "import input"],
     "log": ["diagnose input", "report input"],
+    "record": [
+        "status run",
+        "logs run",
+        "report run",
+        "submit spec.yaml --resume run --dry-run",
+        "submit spec.yaml --resume run --dry-run --nodes 2 --lr 0.2 --accept-changes",
+    ],
 }
 SEEDS = {
     "spec": [
@@ -80,6 +91,24 @@ WORDS = (
         '"\\e[2J"',
         "²",
     ),
+)
+JSON_VALUES = (
+    None,
+    True,
+    0,
+    -1,
+    1,
+    5,
+    1.5,
+    10**30,
+    "",
+    "x",
+    "²",
+    "\x1b[2J",
+    "\0",
+    "\ud800",
+    [],
+    {},
 )
 CONTROL_CODE = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
@@ -123,8 +152,38 @@ def mutate(data: bytes, most: int, seed: int) -> bytes:
     return (data[: target.start()] + word + data[target.end() :])[:most]
 
 
-def check(reader: str, data: bytes) -> None:
-    Path("input.sh" if reader == "shell" else "input").write_bytes(data)
+def mutate_json(data: bytes, most: int, seed: int) -> bytes:
+    """Mostly replace or drop one value of a JSON object, so that the input stays JSON."""
+    choose = random.Random(seed)
+    objects: list[dict[str, object]] = []
+    try:
+        root = json.loads(data, object_hook=lambda each: objects.append(each) or each)
+    except (ValueError, RecursionError):
+        objects.clear()
+    if not any(objects) or choose.random() < 0.2:
+        return mutate(data, most, seed)
+    target = choose.choice([each for each in objects if each])
+    key = choose.choice(list(target))
+    if choose.random() < 0.1:
+        del target[key]
+    else:
+        target[key] = choose.choice(JSON_VALUES)
+    return json.dumps(root, indent=1).encode()[:most]
+
+
+def stopped_run() -> Path:
+    """Submit two phases here, let the second fail, link them as `run`, and return their record."""
+    project = LocalProject(Path.cwd(), None)
+    project.define(phases=[PHASE, ANNEAL])
+    project.write("quit-at", 5)
+    submit = [sys.executable, "-m", "matrix", "submit", "spec.yaml", "--on", "local", "--wait"]
+    subprocess.run(submit, env={**os.environ, "XDG_STATE_HOME": str(Path.cwd())}, check=False)
+    Path("run").symlink_to(project.submission.directory)
+    return project.path() / RECORD_NAME
+
+
+def check(reader: str, file: Path, data: bytes) -> None:
+    file.write_bytes(data)
     for command in COMMANDS[reader]:
         output = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
@@ -137,11 +196,17 @@ def main() -> None:
     # Instrumented code is several times slower, and a wide layout search takes seconds without.
     flags = [f"-artifact_prefix={Path.cwd()}/", "-max_len=16000", "-timeout=60", *flags]
     os.chdir(tempfile.mkdtemp(prefix="jobmatrix-fuzz-"))
+    if reader == "record":
+        file, mutator = stopped_run(), mutate_json
+        corpus = [file.read_bytes()]
+    else:
+        file, mutator = Path("input.sh" if reader == "shell" else "input"), mutate
+        corpus = seeds(reader)
     Path("corpus").mkdir()
-    for index, seed in enumerate(seeds(reader)):
+    for index, seed in enumerate(corpus):
         Path("corpus", str(index)).write_bytes(seed)
     atheris.Setup(
-        ["fuzz", *flags, "corpus"], lambda data: check(reader, data), custom_mutator=mutate
+        ["fuzz", *flags, "corpus"], lambda data: check(reader, file, data), custom_mutator=mutator
     )
     atheris.Fuzz()
 
