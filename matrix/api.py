@@ -10,7 +10,6 @@ from matrix.plan.measurements.file import load_evidence
 from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.types import Spec
-from matrix.plan.tuning.jobs import candidate_trials
 from matrix.run.targets import gitlab
 from matrix.run.targets.backends import HANDOVERS
 from matrix.run.targets.generated import Options
@@ -34,6 +33,8 @@ def solve(
     evidence = load_evidence(spec.path) if evidence is None else evidence
     solution = attempt(spec, evidence, skip_infeasible=skip_infeasible)
     if candidates:
+        from matrix.plan.tuning.jobs import candidate_trials  # most runs do without tuning
+
         solution = candidate_trials(solution, evidence, candidates)
     solution = replace(solution, problems=(*solution.problems, *gitlab.check_if_used(solution)))
     if has_errors(solution.problems):

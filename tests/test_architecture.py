@@ -46,6 +46,8 @@ HEAVY = {
 }
 LATE_IMPORTS = {
     "__main__": ("cli.main", "text.yaml"),  # so that Ctrl-C while they load is caught
+    "api": ("plan.tuning.jobs",),  # which only --candidates needs
+    "cli.selection": ("plan.tuning.jobs",),
     "run.targets.generated": ("check.readers.formats",),  # which only a stale file needs
     "run.targets.gitlab": ("run.targets.templates",),  # Jinja, which `plan` does without
     "run.targets.own_shell": ("check.readers.shell.scripts",),  # most specs have no shell to follow

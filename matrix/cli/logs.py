@@ -12,8 +12,8 @@ import typer
 from matrix.cli.options import usage_error
 from matrix.cli.output import say
 from matrix.cli.submissions import SUBMISSION_HELP, matching, open_submission, runner_errors
-from matrix.run.runner.backends import BACKENDS
 from matrix.run.runner.backends.base import NoAnswer
+from matrix.run.runner.backends.registry import BACKENDS
 from matrix.run.runner.follow import Followed
 from matrix.run.runner.roster import Entry
 from matrix.run.runner.submission import Submission

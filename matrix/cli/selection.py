@@ -16,7 +16,6 @@ from matrix.plan.solver.solve import attempt
 from matrix.plan.spec.load import load_spec
 from matrix.plan.spec.selection import select
 from matrix.plan.spec.types import Spec
-from matrix.plan.tuning.jobs import candidate_trials
 from matrix.text.limits import MAX_NODES
 from matrix.text.numbers import Rate, may_be_several, parse_count
 from matrix.text.problem import Problem
@@ -88,6 +87,8 @@ class Selection(NamedTuple):
         """The jobs that have a solution; the others are among its problems, with a target's."""
         solution = attempt(spec, evidence, skip_infeasible=self.skip_infeasible)
         if self.candidates:
+            from matrix.plan.tuning.jobs import candidate_trials  # most runs do without tuning
+
             solution = candidate_trials(solution, evidence, self.candidates)
         return replace(solution, problems=(*solution.problems, *check(solution)))
 

@@ -8,7 +8,7 @@ from matrix.cli import output
 from matrix.cli.output import Column
 from matrix.cli.submissions import shell_path
 from matrix.run.logs.status import JobStatus, SubmissionStatus
-from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.backends.registry import BACKENDS
 from matrix.run.runner.directories import is_smoke_test
 from matrix.run.runner.latest import command_of, latest_submission
 from matrix.text.numbers import amount

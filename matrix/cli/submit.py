@@ -21,7 +21,7 @@ from matrix.plan.solver.smoke import SmokeTest
 from matrix.plan.solver.solution import Solution
 from matrix.run.launch.moving import solve_remainder
 from matrix.run.runner import commands
-from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.backends.registry import BACKENDS
 from matrix.run.runner.directories import resumed_destination, smoke_destination
 from matrix.run.runner.follow import follow
 from matrix.run.runner.job import Job

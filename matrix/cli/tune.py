@@ -25,7 +25,7 @@ from matrix.plan.solver.solution import Solution
 from matrix.plan.spec.load import parse_spec
 from matrix.plan.tuning.jobs import FEWEST_STEPS, JobGroup, job_groups
 from matrix.plan.tuning.progress import Progress
-from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.backends.registry import BACKENDS
 from matrix.text.problem import JobmatrixError, Location, Problem, has_errors
 from matrix.text.source import decode_source
 from matrix.text.wording import count, some

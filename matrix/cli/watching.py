@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from matrix.cli import output, status_report
 from matrix.run.logs.status import JobStatus, SubmissionStatus, submission_status
-from matrix.run.runner.backends import BACKENDS
+from matrix.run.runner.backends.registry import BACKENDS
 from matrix.run.runner.follow import QUICK_FOR_S, Followed
 from matrix.run.runner.roster import Entry, roster
 from matrix.run.runner.submission import Submission

@@ -9,8 +9,8 @@ from math import isfinite
 from pathlib import Path
 
 from matrix.run.logs.tail import Tail, failure_at_end, read_tail
-from matrix.run.runner.backends import BACKENDS
 from matrix.run.runner.backends.base import UNKNOWN, NoAnswer, State
+from matrix.run.runner.backends.registry import BACKENDS
 from matrix.run.runner.record import Attempt, Phase, RunRecord, load_record
 from matrix.run.runner.roster import Entry, roster
 from matrix.run.runner.submission import Receipt, Submission

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from .backends import BACKENDS
+from .backends.registry import BACKENDS
 from .record import load_record
 from .submission import Receipt, Submission
 from .submit import cancel, patiently, states_of

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from .backends import is_alive
+from .backends.registry import is_alive
 from .record import beside
 from .system import Refused, create_json, read_json, write_json
 

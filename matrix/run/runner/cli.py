@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import commands
-from .backends import BACKENDS, local
+from .backends import local
 from .backends.kubernetes.allocation import relay
 from .backends.kubernetes.backend import release_until_done
 from .backends.kubernetes.pod import run_pod
 from .backends.kubernetes.submitter import run_helper
+from .backends.registry import BACKENDS
 from .directories import resumed_destination
 from .node_check import answer_line
 from .processes import signal_ranks, world_size

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .backends import BACKENDS, current_allocation
 from .backends.base import Backend
 from .backends.kubernetes.submitter import KubernetesSubmitter
+from .backends.registry import BACKENDS, current_allocation
 from .directories import Destination, Finder, new_destination, resumed_destination
 from .follow import Followed, follow
 from .job import Job

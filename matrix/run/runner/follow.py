@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .backends import BACKENDS
 from .backends.base import NoAnswer, State
+from .backends.registry import BACKENDS
 from .submission import Receipt, Submission
 from .submit import states_of
 

@@ -12,6 +12,8 @@ from .plan import LaunchPlan, expand
 from .secrets import is_credential, without_secrets
 from .system import Refused
 
+UNCOUNTED = "--gpu-request=none"  # among a local job's options: run it without counting GPUs
+
 _TRAINS = ("model", "trainer", "seq_len", "optimizer", "precision")
 _SIZES = ("tp", "pp", "cp", "ep", "vpp", "dp_replicate")
 _DIVIDE_THE_GPUS = ("tp", "pp", "cp")

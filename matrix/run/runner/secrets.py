@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 HIDDEN = "(hidden)"
 
@@ -21,6 +22,7 @@ _NAMED_VALUE = re.compile(r"""(?<!\S)(--[\w.-]+\s+|[\w.-]+=)(?!-|"?\$)("[^"]*"|'
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
+@lru_cache(maxsize=4096)  # the jobs of a matrix repeat a few names
 def is_credential(name: str) -> bool:
     """Whether a variable or a flag is named like a password, a token or a key."""
     name = re.sub(r"[.-]", "_", name.strip("-= \t\n"))

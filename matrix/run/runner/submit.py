@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from .backends import BACKENDS
 from .backends.base import Backend, NoAnswer, Order, State
+from .backends.registry import BACKENDS
 from .claim import in_use, latest_claim
 from .directories import Destination, Finder, Place
 from .job import Job

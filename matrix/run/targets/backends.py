@@ -8,7 +8,7 @@ from matrix.plan.solver.solution import Solution
 from matrix.plan.spec.types import Spec
 from matrix.run.launch.after import after_launches
 from matrix.run.launch.plans import JobLaunch, launches
-from matrix.run.runner.backends.local import UNCOUNTED
+from matrix.run.runner.job import UNCOUNTED
 from matrix.run.runner.plan_text import plan_text
 from matrix.run.runner.scripts import supervisor_call
 from matrix.run.targets import pods, sbatch

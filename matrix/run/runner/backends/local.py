@@ -21,7 +21,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..job import Job
+from ..job import UNCOUNTED, Job
 from ..launchers import Tasks
 from ..processes import kill_marked, marked_processes
 from ..submission import Receipt, Submission
@@ -29,7 +29,6 @@ from ..system import Refused, own_command, read_json, unless_it_ends_well, write
 from .base import UNKNOWN, Allocation, Backend, Order, State
 
 JOB_MARK = "JOBMATRIX_LOCAL_JOB"  # every process of a job inherits it
-UNCOUNTED = "--gpu-request=none"
 
 _KILL_WAIT_S = 10
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"  # ROCm reads it too
