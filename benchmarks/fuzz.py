@@ -160,14 +160,15 @@ def mutate_json(data: bytes, most: int, seed: int) -> bytes:
         root = json.loads(data, object_hook=lambda each: objects.append(each) or each)
     except (ValueError, RecursionError):
         objects.clear()
-    if not any(objects) or choose.random() < 0.2:
+    if not any(objects) or choose.random() < 0.1:
         return mutate(data, most, seed)
     target = choose.choice([each for each in objects if each])
     key = choose.choice(list(target))
-    if choose.random() < 0.1:
+    # A value of another type is refused at once, so most keep theirs.
+    alike = [value for value in JSON_VALUES if type(value) is type(target[key])]
+    target[key] = choose.choice(alike if alike and choose.random() < 0.9 else JSON_VALUES)
+    if choose.random() < 0.05:
         del target[key]
-    else:
-        target[key] = choose.choice(JSON_VALUES)
     return json.dumps(root, indent=1).encode()[:most]
 
 
