@@ -31,7 +31,6 @@ from matrix.core.estimates import Memory
 from matrix.core.setup import Setup
 from matrix.plan.estimate.activations import Activations
 from matrix.plan.estimate.memory import estimate_memory, kind_of, memory_at_peak, rank_moments
-from matrix.plan.estimate.states import shards_optimizer
 
 SWITCHES = ("tied", "dropout", "sequence_parallel")
 METERS = {"nvidia-smi": "total_gib", "reserved": "reserved_gib", "allocated": "allocated_gib"}
@@ -97,7 +96,7 @@ def outcomes(scores: list[Score]) -> dict[str, list[Outcome]]:
     dense = [
         run
         for run in published_runs()
-        if run.setup.training.used_axes or shards_optimizer(run.setup)
+        if run.setup.training.used_axes or run.setup.training.is_sharded
     ]
     return {
         "Reports of memory": [(score.setup, score.failed) for score in scores],

@@ -14,7 +14,7 @@ _BRANDS = re.compile(r"^((nvidia|tesla|geforce|amd|radeon|instinct)[ _-]+)+", re
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """Peaks are dense, with fp32 accumulation. None means that the GPU lacks the format."""
+    """A GPU's memory and peaks: dense, with fp32 accumulation, and None for a format it lacks."""
 
     name: str
     memory_mib: int  # usable, which is below the marketed size
@@ -37,12 +37,12 @@ class Gpu:
         return peak
 
     def peak_flops(self, precision: str) -> float:
-        """In FLOP/s. A GPU that lacks the format computes in fp32."""
+        """The peak in FLOP/s. A GPU that lacks the format computes in fp32."""
         return 1e12 * (self.peak_tflops(precision) or self.fp32_tflops)
 
     @property
     def series(self) -> str:
-        """`A100` for every A100."""
+        """Its name without the variant: `A100` for every A100."""
         return self.name.partition("-")[0].upper()
 
     @property

@@ -24,7 +24,7 @@ class UnknownName(InputError):
 
 
 def fold(name: str) -> str:
-    """`DGX-1`, `dgx 1` and `dgx1` are one name."""
+    """Drop a name's case and separators, so that `DGX-1`, `dgx 1` and `dgx1` are equal."""
     return re.sub(r"[\s_.-]", "", name).lower()
 
 
@@ -68,7 +68,7 @@ def find_entry(file: str, kind: str, name: str) -> tuple[str, dict[str, Any]]:
 
 
 def workload_names() -> list[str]:
-    """Of the specs that ship with the tool."""
+    """The names of the specs that ship with the tool."""
     return sorted(path.stem for path in DATA.glob("workloads/*.yaml"))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from math import ceil
 from typing import Any, NamedTuple
 
 from matrix.catalog.lookup import entries
@@ -46,7 +47,7 @@ class Mla:
 
 @dataclass(frozen=True, slots=True)
 class Details:
-    """What costs neither memory nor time to speak of, but the launched model must have."""
+    """Settings that the launched model must have, but that barely affect memory or time."""
 
     norm_epsilon: float = 1e-5
     rotary_share: float = 1  # of a head's dimensions
@@ -70,7 +71,7 @@ class Details:
 
 @dataclass(frozen=True, slots=True)
 class Model:
-    """Stored measurements name it by the fields that differ from these defaults."""
+    """A model's shape. Stored measurements name it by the fields that differ from the defaults."""
 
     name: str
     family: str
@@ -133,7 +134,7 @@ class Model:
         return self.experts > 0 and layer not in (self.dense_at or range(self.dense_layers))
 
     def __hash__(self) -> int:
-        """Models key several caches, and a name all but tells them apart."""
+        """Hash only the name, which is quick: models are the keys of several caches."""
         return hash(self.name)
 
 
@@ -155,7 +156,7 @@ def build_model(name: str, given: Mapping[str, Any], place: Location | None = No
     fields.setdefault("head_dim", heads and hidden // heads)
     fields.setdefault("kv_heads", heads)
     # A gated layer has three matrices, so Llama makes it 2/3 as wide, rounded up to 256.
-    gated_ffn = -(-8 * hidden // (3 * 256)) * 256
+    gated_ffn = ceil(8 * hidden / (3 * 256)) * 256
     fields.setdefault("ffn", gated_ffn if _traits(fields["family"]).gated else 4 * hidden)
     if fields.get("experts"):
         fields.setdefault("expert_ffn", fields["ffn"])
@@ -189,7 +190,7 @@ def _check_experts(model: Model, place: Location | None) -> None:
 
 
 def check_count(name: str, value: object, place: Location | None = None, key: str = "") -> int:
-    """`key` is the field's name in the user's file, if that differs."""
+    """Check that a size of the model is in range. `key` is its name in the user's file."""
     least = 0 if name in MAY_BE_ZERO else 1
     most = MAX_LAYERS if "layer" in name else MAX_DIMENSION
     if type(value) is not int or not least <= value <= most:

@@ -49,6 +49,8 @@ class Custom:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Trainer:
+    """A training program: its settings, its defaults, and the layouts that it can run."""
+
     name: str
     settings: tuple[Setting, ...]
     description: str = ""

@@ -1,4 +1,4 @@
-"""The batch arithmetic: what a trainer's setting can hold, forwards and backwards."""
+"""The batch arithmetic: from a split to the values of a trainer's settings, and back."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -42,6 +42,8 @@ class Split:
 
 
 class Factoring(NamedTuple):
+    """As much of a Split as a job's settings determine."""
+
     factors: dict[str, int]  # those that the settings determine
     broken: str | None = None  # the quantity that is not a product of them
 
@@ -51,7 +53,10 @@ class Factoring(NamedTuple):
 
 
 def factorise(quantities: Mapping[str, int], given: Mapping[str, int]) -> Factoring:
-    """The arithmetic backwards. `given` has those of dp, gpus_per_node and gradient_steps known."""
+    """Work out the factors of a Split from a job's batch settings.
+
+    `given` holds the factors that are known already, among dp, gpus_per_node and gradient_steps.
+    """
     factors = dict(given)
     waiting = sorted(quantities, key=lambda name: len(FACTORS[name]))
     while solvable := [q for q in waiting if sum(f not in factors for f in FACTORS[q]) < 2]:
@@ -65,18 +70,18 @@ def factorise(quantities: Mapping[str, int], given: Mapping[str, int]) -> Factor
     return Factoring(factors)
 
 
-def written_rate(holds: str, lr: Rate, dp: int) -> Rate:
+def written_rate(quantity: str, lr: Rate, dp: int) -> Rate:
     """What to write in a rate setting so that the optimizer uses `lr`."""
-    return lr.scaled(over=dp) if holds == "lr_per_replica" else lr
+    return lr.scaled(over=dp) if quantity == "lr_per_replica" else lr
 
 
-def effective_rate(holds: str, written: Rate, dp: int) -> Rate:
+def effective_rate(quantity: str, written: Rate, dp: int) -> Rate:
     """The rate that the optimizer uses, given what its setting says."""
-    return written.scaled(times=dp) if holds == "lr_per_replica" else written
+    return written.scaled(times=dp) if quantity == "lr_per_replica" else written
 
 
 def parse_schedule(text: str, seq_len: int) -> Schedule:
-    """`0:768 250B:1536`, whose thresholds are tokens. Raises ValueError with the reason."""
+    """Read a batch schedule, `0:768 250B:1536`, in tokens. Raises ValueError with the reason."""
     schedule = []
     for entry in text.replace(",", " ").split():
         if not (found := _ENTRY.fullmatch(entry.upper())) or len(entry) > 60:

@@ -21,7 +21,7 @@ _PLAIN = Layout()
 
 
 def check_setup(setup: Setup, assumed: Container[str] = ()) -> Iterator[Problem]:
-    """Every constraint. An unknown model or GPU is skipped, with the checks that need it.
+    """Check every constraint, apart from those that need a model or a GPU that is unknown.
 
     `assumed` names what nobody stated, among seq_len, gradient_steps and the keys of CHOICES. Such
     a value is not itself found at fault.
@@ -44,7 +44,7 @@ def micro_batches(trainer: Trainer, per_gpu_batch: int, layout: Layout = _PLAIN)
 
 
 def schedule_needs(trainer: Trainer, layout: Layout, steps: int) -> str:
-    """What a pipeline needs instead of these gradient steps. Multiples of pp all do."""
+    """Say how many gradient steps the pipeline needs. Empty if `steps` will do."""
     pp = layout.pp
     if steps % pp == 0:
         return ""
@@ -57,7 +57,7 @@ def schedule_needs(trainer: Trainer, layout: Layout, steps: int) -> str:
 
 
 def _check_batch(setup: Setup, assumed: Container[str]) -> Iterator[Problem]:
-    """Why the micro batch is not among `micro_batches`."""
+    """Check the micro batch and the gradient steps, by the same rules as `micro_batches`."""
     trainer, steps = setup.trainer, setup.gradient_steps
     if setup.micro_batch % trainer.micro_batch_multiple:
         message = f"{trainer.name} needs a multiple of {trainer.micro_batch_multiple} for each GPU"
@@ -80,7 +80,10 @@ def check_nodes(trainer: Trainer, nodes: int) -> Iterator[Problem]:
 
 
 def check_choices(setup: Setup, assumed: Container[str] = ()) -> Iterator[Problem]:
-    """What the trainer lacks is only a warning, since forks often add it."""
+    """Check the precision, optimizer and other choices against the trainer and the GPU.
+
+    What the trainer lacks is only a warning, since forks often add it.
+    """
     trainer, gpu = setup.trainer, setup.node.gpu
     if setup.training.recompute_layers and setup.training.recompute != "full":
         message = f"recompute_layers needs recompute full, not {setup.training.recompute}"
@@ -116,7 +119,7 @@ def _check_storage(setup: Setup) -> Iterator[Problem]:
 
 
 def _asks_for_fp8_params(setup: Setup) -> bool:
-    """A trainer that has it by default applies it only where it can."""
+    """Whether the user turned fp8_params on. As a trainer's default it applies where it can."""
     return bool(setup.training.fp8_params) and not setup.trainer.training.fp8_params
 
 
@@ -142,14 +145,15 @@ def nearest_precision(gpu: Gpu, precision: str) -> str:
 
 
 def default_training(trainer: Trainer, gpu: Gpu) -> Training:
-    """The trainer's defaults, less what this GPU lacks."""
-    usual = trainer.training
-    attention = usual.attention if gpu.has_flash_attention else "eager"
-    return replace(usual, precision=nearest_precision(gpu, usual.precision), attention=attention)
+    """The trainer's defaults, with the nearest precision and attention that this GPU has."""
+    defaults = trainer.training
+    attention = defaults.attention if gpu.has_flash_attention else "eager"
+    precision = nearest_precision(gpu, defaults.precision)
+    return replace(defaults, precision=precision, attention=attention)
 
 
 def check_parallelism(setup: Setup, assumed: Container[str] = ()) -> Iterator[Problem]:
-    """The layout against the trainer, the GPUs and the model. The batch plays no part."""
+    """Check the layout against the trainer, the GPUs and the model. The batch plays no part."""
     if "seq_len" in assumed:
         setup = replace(setup, seq_len=0)
     trainer, used = setup.trainer, setup.training.used_axes
@@ -186,8 +190,8 @@ def _check_offered(setup: Setup) -> Iterator[Problem]:
         if name not in trainer.parallelism:
             yield _error(name, f"{trainer.name} has no {name}", f"set {name} to 1")
     for key in (*REFINEMENTS, *STORAGE_KEYS):
-        is_usual = (getattr(training, key) or None) == getattr(trainer.training, key)
-        if not (is_usual or trainer.setting(key)):
+        is_default = (getattr(training, key) or None) == getattr(trainer.training, key)
+        if not (is_default or trainer.setting(key)):
             hint = f"leave it out, or add {key} under trainer.settings"
             yield _error(key, f"{trainer.name} has no setting for {key}", hint)
 
@@ -225,7 +229,7 @@ def _check_sharding(setup: Setup) -> Iterator[Problem]:
     if training.tp > 1 and sharding not in (trainer.tp_sharding or [sharding]):
         message = f"all but the latest releases of {trainer.name} refuse tp with {sharding}"
         yield _warning("sharding", message, f"use {listing(trainer.tp_sharding)}")
-    if training.dp_replicate > 1 and not sharding.startswith("zero"):
+    if training.dp_replicate > 1 and not training.is_sharded:
         message = f"dp_replicate counts copies of a sharded state, and {sharding} shards nothing"
         yield _error("dp_replicate", message, "set sharding, or leave dp_replicate out")
     if _asks_for_fp8_params(setup) and not training.is_sharded:
@@ -234,14 +238,17 @@ def _check_sharding(setup: Setup) -> Iterator[Problem]:
     if sharding == "dataparallel" and setup.nodes > 1:
         yield _error("sharding", "dataparallel is one process, so it cannot span nodes", "use ddp")
     accepted = trainer.sharded_optimizers
-    if accepted and sharding.startswith("zero") and optimizer not in accepted:
+    if accepted and training.is_sharded and optimizer not in accepted:
         message = f"{trainer.name} refuses {sharding} with any optimizer but {listing(accepted)}"
         hint = f"use ddp; or if yours takes {optimizer}, add it to trainer.sharded_optimizers"
         yield _warning("sharding", message, hint)
 
 
 def _check_length(setup: Setup) -> Iterator[Problem]:
-    """Each GPU under cp takes a piece from either end, so that causal attention is balanced."""
+    """Check that seq_len divides among the GPUs that share a sample.
+
+    Under cp each GPU takes a piece from either end, so that causal attention is balanced.
+    """
     trainer, layout, seq_len = setup.trainer, setup.training, setup.seq_len
     cp_factor = f" x cp {layout.cp}" if layout.cp > 1 else ""
     if multiple := trainer.seq_len_multiple:
@@ -256,7 +263,10 @@ def _check_length(setup: Setup) -> Iterator[Problem]:
 
 
 def _check_tp(setup: Setup) -> Iterator[Problem]:
-    """The first fault only: they all have one cure. Where versions and forks differ, a warning."""
+    """Check that tp divides the model, and report the first fault: all have the same cure.
+
+    It is only a warning where the trainer's versions and forks differ.
+    """
     trainer, model, tp, cp = setup.trainer, setup.model, setup.training.tp, setup.training.cp
     if model.heads % tp:
         valid = [size for size in divisors(model.heads) if setup.gpus % size == 0]
@@ -275,7 +285,7 @@ def _check_tp(setup: Setup) -> Iterator[Problem]:
     elif model.ffn % tp:
         yield _warning("tp", f"tp {tp} does not divide the feed-forward width of {model.ffn:,}")
     elif setup.seq_len // cp % tp and trainer.sequence_parallel and not trainer.seq_len_multiple:
-        length = f"seq_len {setup.seq_len:,}" + f" / cp {cp}" * (cp > 1)
+        length = f"seq_len {setup.seq_len:,}" + (f" / cp {cp}" if cp > 1 else "")
         yield _warning("tp", f"tp {tp} does not divide {length}, as sequence parallelism needs")
 
 
@@ -298,7 +308,7 @@ def _check_stages(setup: Setup) -> Iterator[Problem]:
     elif layout.stages > work:
         message = f"{stages} leaves a stage empty: {layers} layers, the embedding and the loss"
         yield _error(key, f"{message} make {work}")
-    # It is told the layers of a stage, not the number of stages; unless told, it takes two a rank.
+    # Such a trainer is told the layers of a stage, and by default makes two stages for each rank.
     elif trainer.torch_pipelining and layout.vpp > 2:
         counts = {ceil(work / size) for size in range(1, work + 1)}
         if layout.stages not in counts:
@@ -371,7 +381,7 @@ def _ep_fills_tp_and_cp(setup: Setup) -> Iterator[Problem]:
 
 
 def _cp_splits_kv_heads(setup: Setup) -> Iterator[Problem]:
-    """A warning, since a recipe with another attention kernel has no such limit."""
+    """Warn if tp x cp does not divide the KV heads. Other attention kernels have no such limit."""
     layout, kv_heads = setup.training, setup.model.kv_heads
     if layout.cp > 1 and kv_heads % layout.sequence_gpus:
         message = (

@@ -46,6 +46,8 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Speed:
+    """A job's step time, and the throughput, hours and cost that follow from it."""
+
     step_s: float
     samples_per_s: float
     tokens_per_s: float | None  # None for an image model

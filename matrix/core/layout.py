@@ -100,6 +100,8 @@ def axes_that(effect: Effect) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Layout:
+    """The parallel sizes, with the sharding and the recompute that go with them."""
+
     recompute: str = "none"
     sharding: str = "ddp"
     tp: int = 1
@@ -184,18 +186,18 @@ class Layout:
 
     @property
     def product_text(self) -> str:
-        """`tp 2 x pp 4`: what the GPUs are divided by to give dp."""
+        """Write the sizes that divide the GPUs to give dp: `tp 2 x pp 4`."""
         return " x ".join(f"{name} {size}" for name, size in self.replica_sizes.items())
 
     @property
     def label(self) -> str:
-        """`tp2pp1`, for a job's name. Empty for plain data parallelism."""
+        """Write the sizes for a job's name: `tp2pp1`. Empty for plain data parallelism."""
         sizes = self.shown_sizes if self.used_axes else {}
         return "".join(f"{name}{size}" for name, size in sizes.items())
 
     @property
     def complexity(self) -> tuple[int, ...]:
-        """Sorts the simplest layout first."""
+        """A sort key that puts the simplest layout first."""
         return (
             self.replica_gpus,
             *reversed(self.sizes.values()),

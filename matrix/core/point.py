@@ -56,12 +56,15 @@ def changes_cost(key: str) -> bool:
 
 
 def point_variable(key: str) -> str:
-    """Tells a job a swept key for which its trainer has no setting."""
+    """The variable that passes a swept key to a job, if its trainer has no setting for it."""
     return f"JOBMATRIX_{key.upper()}"
 
 
 def label(key: str, value: object) -> str:
-    """`gpt2`, `seq2048`, `seed1`. It has no `_`, and depends on no other value of its list."""
+    """Write a swept value for a job's name: `gpt2`, `seq2048`, `seed1`.
+
+    A label has no `_`, and does not depend on the other values of its list.
+    """
     in_tokens = key in ("tokens", "schedule.warmup_tokens")
     text = exact_tokens(value) if in_tokens and value and isinstance(value, int) else str(value)
     prefix = _PREFIXES.get(key, (variable_name(key) or key).lower().replace("_", "-"))
@@ -74,7 +77,7 @@ def label(key: str, value: object) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """At most `most` characters, as far as a checksum of the whole fits in them."""
+    """Cut a long text to `most` characters, ending in a checksum of the whole."""
     if len(text) <= most:
         return text
     checksum = _checksum(text)
@@ -82,7 +85,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def encode_point(point: Point) -> str:
-    """For SWEEP_VARIABLE: one word, whatever the values hold."""
+    """Write a point as one shell word, for SWEEP_VARIABLE."""
     pairs = {key: value for key, value in point.items() if key not in BATCH_AND_RATE}
     return urlencode(pairs, safe="/")
 

@@ -48,5 +48,5 @@ PRECISIONS = {
 
 
 def number_format(precision: str) -> str:
-    """`bf16` for `mixed-bf16`. Files and flags often name only the format, which stays as it is."""
+    """The format of a precision, as `bf16` of `mixed-bf16`. A format is returned as it is."""
     return PRECISIONS[precision].number_format if precision in PRECISIONS else precision

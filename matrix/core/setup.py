@@ -20,6 +20,8 @@ END_LAYERS = 2  # what the embedding and the loss add to the work of a pipeline
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    """A model, a trainer, some nodes, a layout and a batch split."""
+
     model: Model
     trainer: Trainer
     node: NodeType
@@ -81,18 +83,21 @@ class Setup:
 
     @property
     def falls_back_to_fp32(self) -> bool:
-        """Some trainers leave mixed precision to FSDP, which a single replica does not use."""
+        """Whether it trains in fp32 although mixed precision was asked for.
+
+        Some trainers leave mixed precision to FSDP, which a single replica does not use.
+        """
         is_mixed = PRECISIONS[self.training.precision].autocast
         is_unsharded = self.gpus > 1 and self.dp == self.training.cp == 1
         return self.trainer.fp32_without_dp and is_mixed and is_unsharded
 
     def with_layout(self, training: Training, micro_batch: int, gradient_steps: int = 1) -> Setup:
-        """As `replace` would, which is too slow for the thousands that a search makes."""
+        """A copy with another layout and batch split. `replace` is too slow for the search."""
         fixed = self.model, self.trainer, self.node, self.nodes
         return Setup(*fixed, training, self.seq_len, micro_batch, gradient_steps, self.phase)
 
     def as_run(self) -> Setup:
-        """With the precision that the trainer really uses. Estimates start from this."""
+        """This setup with the precision that the trainer really uses. Estimates start from it."""
         if not self.falls_back_to_fp32:
             return self
         return replace(self, training=replace(self.training, precision="fp32"))
@@ -100,11 +105,14 @@ class Setup:
 
 @lru_cache(maxsize=1024)
 def _stage_layers(layers: int, stages: int, always_weighs_ends: bool) -> tuple[int, ...]:
-    """Where layers do not divide, the embedding and the loss each count as one more."""
+    """Share out the layers. If they do not divide, the embedding and the loss count as layers."""
     if layers % stages == 0 and not (always_weighs_ends and layers):
         return (layers // stages,) * stages
     each, extra = divmod(layers + END_LAYERS, stages)
-    return tuple(each + (n < extra) - (n == 0) - (n == stages - 1) for n in range(stages))
+    sizes = [each + 1 if stage < extra else each for stage in range(stages)]
+    sizes[0] -= 1  # the embedding
+    sizes[-1] -= 1  # the loss
+    return tuple(sizes)
 
 
 def unknown_node(name: str, gpus: int) -> NodeType:

@@ -14,5 +14,5 @@ class Expanded(str):
 
 
 def expanding(text: str) -> Expanded:
-    """Any text in the form that expands: plain text has its dollar signs doubled."""
+    """Turn text into an Expanded that means the same, by doubling plain text's dollar signs."""
     return text if isinstance(text, Expanded) else Expanded(text.replace("$", "$$"))

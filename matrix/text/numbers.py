@@ -72,7 +72,7 @@ def parse_count(text: str, *, most: int = MAX_COUNT, least: int = 1, si: bool = 
 
 
 def may_be_several(text: str) -> bool:
-    """Where a list is allowed, `65,536` and `1,024` are one count, but `256,512` could be two."""
+    """Whether digits and commas could be a list of counts, as `256,512` could and `65,536` not."""
     if not re.fullmatch(r"[0-9]{1,3}(,[1-9][0-9]{2})+", text):
         return False
     parts = [int(part) for part in text.split(",")]
@@ -90,7 +90,7 @@ class Rate:
 
     @classmethod
     def parse(cls, text: str) -> Rate:
-        """Raises ValueError with the reason."""
+        """Read a learning rate, which must be above 0. Raises ValueError with the reason."""
         value = parse_decimal(text)
         if not _DECIMAL.fullmatch(text.strip()):
             raise ValueError(f"{quoted(text)} is not a number; write decimals with a point")
@@ -101,7 +101,7 @@ class Rate:
         return cls(value, text.strip())
 
     def scaled(self, times: int = 1, over: int = 1, *, root: bool = False) -> Rate:
-        """This rate x (times / over), or x its square root, spelled in the same notation."""
+        """Multiply by `times / over`, or by its square root, and keep the notation."""
         if times == over:
             return self
         try:
@@ -171,8 +171,10 @@ def disk_size(gib: float) -> str:
 
 
 def neighbours(ascending: Sequence[int], value: int) -> list[int]:
-    """The nearest below and the nearest above, where there is one."""
-    return [n for n in ascending if n < value][-1:] + [n for n in ascending if n > value][:1]
+    """The numbers of a sorted list that lie just below and just above a value, if any do."""
+    below = [n for n in ascending if n < value]
+    above = [n for n in ascending if n > value]
+    return below[-1:] + above[:1]
 
 
 def multiples_around(value: int, unit: int) -> list[int]:
@@ -184,17 +186,17 @@ def multiples_around(value: int, unit: int) -> list[int]:
 @lru_cache(maxsize=4096)
 def divisors(number: int) -> tuple[int, ...]:
     """All divisors, ascending."""
-    found = [1]
+    found = [1]  # the divisors made of the prime factors that have been taken out so far
     factor, last = 2, isqrt(number)
     while number > 1:
-        if factor > last:
+        if factor > last:  # what is left is a prime
             factor = number
         if number % factor == 0:
-            layer = found
+            multiples = found
             while number % factor == 0:
                 number //= factor
-                layer = [divisor * factor for divisor in layer]
-                found = found + layer
+                multiples = [divisor * factor for divisor in multiples]
+                found = found + multiples
             last = isqrt(number)
         factor += 1 if factor == 2 else 2
     return tuple(sorted(found))
@@ -227,11 +229,11 @@ def parse_minutes(text: str) -> int:
 
 
 def as_words(minutes: int) -> str:
-    """`1d 12h`, which GitLab reads too."""
+    """Write a length of time as a spec and GitLab read it: `1d 12h`."""
     parts = ((minutes // DAY, "d"), (minutes % DAY // HOUR, "h"), (minutes % HOUR, "m"))
     return " ".join(f"{number}{unit}" for number, unit in parts if number)
 
 
 def as_slurm(minutes: int) -> str:
-    """`1-12:00:00`."""
+    """Write a length of time as Slurm reads it: `1-12:00:00`."""
     return f"{minutes // DAY}-{minutes % DAY // HOUR:02}:{minutes % HOUR:02}:00"

@@ -18,7 +18,7 @@ _YAML_LINE_END = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 
 @dataclass(frozen=True)
 class Source:
-    """Line ends are left as they are, so an edited text encodes back byte for byte."""
+    """A file's text. It keeps its line ends and encoding, so an edit changes no other byte."""
 
     name: str
     text: str
@@ -92,7 +92,7 @@ def unreadable(error: OSError, place: Location) -> InputError:
 
 
 def detect_encoding(start: bytes) -> str:
-    """The codec of a file that starts so: UTF-8, 16 or 32, with or without a byte order mark."""
+    """Tell UTF-8, 16 or 32 from a file's first bytes, with or without a byte order mark."""
     return json.detect_encoding(start)
 
 
@@ -122,7 +122,7 @@ def over_limit(what: str, limit: int, unit: str, place: Span) -> InputError:
 
 
 class Budget:
-    """Work that a small file can multiply. It is paid for before it is done."""
+    """Limits the work that a small file can cause. Call `spend` before doing the work."""
 
     def __init__(self, what: str, limit: int = MAX_EXPANDED_VALUES, unit: str = "values") -> None:
         self._what, self._limit, self._unit = what, limit, unit

@@ -9,7 +9,7 @@ from matrix.text.yaml import Mapping, Node, Scalar, Sequence
 
 
 def parse_toml(source: Source) -> Mapping:
-    """Dotted keys stay whole. Raises InputError on bad syntax."""
+    """Read a TOML file, leaving its dotted keys whole. Raises InputError on bad syntax."""
     # One byte a character, so that the tree's offsets are those of the text.
     data = source.text.encode("ascii", "replace") + b"\n"
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_toml.language()))

@@ -13,12 +13,12 @@ _MOST_COMPARISONS = 20_000
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
-    """`1 node`, `1,024 nodes`."""
+    """Write a number with its noun: `1 node`, `1,024 nodes`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def listing(items: Iterable[object], conjunction: str = "or") -> str:
-    """`1, 2 or 4`."""
+    """Join items as a sentence does: `1, 2 or 4`."""
     words = [f"{item:,}" if isinstance(item, int) else str(item) for item in items]
     if len(words) < 2:
         return "".join(words)
@@ -26,7 +26,7 @@ def listing(items: Iterable[object], conjunction: str = "or") -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    """`a, b and c`, cut short when there are many."""
+    """Join names as `a, b and c`. Of many, list the first few and count the rest."""
     rest = len(names) - _MOST_LISTED
     return listing([*names[:_MOST_LISTED], f"{rest:,} more"] if rest > 1 else names, "and")
 
@@ -45,7 +45,10 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 class Suggester:
-    """Hints at likely slips in one file. Rationed: every job guessing among all is quadratic."""
+    """Gives the "did you mean" hints for one file.
+
+    It stops after a fixed number of comparisons, since comparing each job with all is quadratic.
+    """
 
     def __init__(self) -> None:
         self._comparisons = 0
@@ -57,7 +60,7 @@ class Suggester:
 
 
 def likely(word: str, choices: Iterable[str]) -> str | None:
-    """For a hint: the likely slip; or else a choice that holds the word, or that starts it."""
+    """The choice to suggest: the closest, or else one that contains the word or starts it."""
     valid, typed = list(choices), word.lower()
     holders = [choice for choice in valid if len(typed) > 2 and typed in choice.lower()]
     stems = [choice for choice in valid if typed.startswith(f"{choice.lower()}_")]

@@ -45,7 +45,7 @@ _RUNS = {
 
 @dataclass(slots=True, eq=False)
 class Node(Span):
-    """Its span takes in its anchor and its tag."""
+    """A value in a YAML file. Its span includes its anchor and its tag."""
 
     anchor: str | None
     tag: str | None
@@ -109,7 +109,7 @@ def verbatim_runs(scalar: Scalar) -> Iterator[tuple[int, Span]]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A tree has no cycles, and searching a large one for them again and again takes seconds."""
+    """Pause Python's cycle collector, which would search a large tree again and again in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -181,7 +181,7 @@ def _too_deep(place: Location) -> InputError:
 
 
 def _syntax_error(source: Source, error: Exception) -> InputError:
-    """In the parser's own words."""
+    """Turn the parser's error into ours, keeping its words and its position."""
     reason, place = str(error).partition("\n")[0], Location(source.name)
     if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
         reason = f"{error.problem} {error.context or ''}".rstrip()

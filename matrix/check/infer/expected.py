@@ -26,6 +26,7 @@ _SCALING_WORDS = {"linear": "linearly", "sqrt": "by the square root"}
 
 
 def expect_from_spec(jobs: Sequence[InferredJob], spec_jobs: Sequence[Job]) -> None:
+    """Set what is expected of each job, from the spec's job that it stands for."""
     for job, wanted in _pair(jobs, spec_jobs).items():
         job.spec_job = wanted
         job.fitting_micro_batch = wanted.micro_batch
@@ -71,6 +72,7 @@ def _pair(jobs: Sequence[InferredJob], wanted: Sequence[Job]) -> dict[InferredJo
 
 
 def expect_from_peers(workload: Sequence[InferredJob]) -> None:
+    """Set what is expected of each job, from what most jobs of its phase have."""
     for phase in find_phases(workload):
         _expect_batches(phase)
         rated = [job for job in phase if job.lr and not _is_tuned(job)]
@@ -84,7 +86,9 @@ def expect_from_peers(workload: Sequence[InferredJob]) -> None:
         for jobs in group_by(phase, lambda job: job.node_type).values():
             _learn_micro_batches(jobs)
         _weigh_differences(phase)
-    for job in workload if may_differ_on_purpose(workload) else ():
+    if not may_differ_on_purpose(workload):
+        return
+    for job in workload:
         job.expected_batch = job.expected_batch and replace(job.expected_batch, is_certain=False)
         job.expected_lr = job.expected_lr and replace(job.expected_lr, is_certain=False)
 
@@ -134,7 +138,7 @@ def _is_tuned(job: InferredJob) -> bool:
     return is_mlperf and any(label.prefix == "x2" for label in job.labels)
 
 
-def _share(agreeing: int, jobs: Sequence[InferredJob], node_type: str = "") -> str:
+def _majority_text(agreeing: int, jobs: Sequence[InferredJob], node_type: str = "") -> str:
     """Describe a majority, as in `7 of the 9 phase 1 jobs`."""
     phase = jobs[0].phase and f"phase {jobs[0].phase_number or jobs[0].phase}"
     return " ".join(filter(None, (f"{agreeing:,} of the {len(jobs):,}", node_type, phase, "jobs")))
@@ -202,20 +206,19 @@ def _batch_pattern(jobs: list[InferredJob], quantity: str, by_node_type: bool) -
     expected: dict[InferredJob, Expected[int]] = {}
     outliers: set[InferredJob] = set()
     cost = 0
-    for node_type, group in group_by(
-        jobs, lambda job: job.node_type if by_node_type else ""
-    ).items():
+    groups = group_by(jobs, lambda job: job.node_type if by_node_type else "")
+    for node_type, group in groups.items():
         sizes = [job.split.quantity(quantity) for job in group if job.split]
         if not (found := majority(sizes)):
             cost += len(set(sizes))
             continue
         size, agreeing = found
-        constant = Expected(size, f"{_share(agreeing, group, node_type)} use {size:,}")
+        constant = Expected(size, f"{_majority_text(agreeing, group, node_type)} use {size:,}")
         for job, own in zip(group, sizes, strict=True):
-            dp = quantity == "per_gpu_batch" and job.dp
             expected[job] = constant
-            if dp:
-                expected[job] = Expected(size * dp, f"{constant.reason} per GPU", follows_dp=True)
+            if quantity == "per_gpu_batch" and job.dp:
+                reason = f"{constant.reason} per GPU"
+                expected[job] = Expected(size * job.dp, reason, follows_dp=True)
             if own != size:
                 outliers.add(job)
         cost += 1 + len(group) - agreeing
@@ -241,7 +244,7 @@ def _expect_rates(jobs: Sequence[InferredJob]) -> None:
         return
     swept = swept_jobs(jobs, lambda job: (job.lr, batches[job]))
     usual = {batches[job] for job in voters.keys() - outliers}
-    share = _share(scaling.followers, list(voters))
+    share = _majority_text(scaling.followers, list(voters))
     how = _SCALING_WORDS.get(scaling.rule)
     for job in outliers:
         rescaled = len(usual) == 1 and is_scaled_from(job, min(usual), scaling.rate)
@@ -278,7 +281,7 @@ def _expect_schedule(jobs: Sequence[InferredJob], key: str) -> None:
     found = majority(job.counts[key] for job in jobs)
     if found and found[1] < len(jobs):
         swept = swept_jobs(jobs, lambda job: job.counts[key])
-        expected = Expected(found[0], f"{_share(found[1], jobs)} use {found[0]:,}")
+        expected = Expected(found[0], f"{_majority_text(found[1], jobs)} use {found[0]:,}")
         for job in jobs:
             if job not in swept and not job.settings[key].swept:
                 job.expected_schedule[key] = expected

@@ -32,7 +32,9 @@ def without_unfounded_meanings(jobs: Sequence[InferredJob]) -> dict[InferredJob,
             continue
         named = {job: _meaning_in_name(job) for job in group}
         usual = majority(filter(None, named.values()))
-        shared = usual[0] if usual else "micro_batch" if _holds_batch_constant(group) else None
+        shared = usual[0] if usual else None
+        if not shared and _holds_batch_constant(group):
+            shared = "micro_batch"
         for job in group:
             meaning = named[job] or shared
             if meaning == "micro_batch" and job.split and "gradient_steps" in job.settings:
@@ -107,6 +109,11 @@ def _holds_batch_constant(jobs: Sequence[InferredJob]) -> bool:
         for job in jobs
         if job.dp and (batch := _batch_as_written(job))
     }
+    return _spans_sizes(batches)
+
+
+def _spans_sizes(batches: dict[InferredJob, int]) -> bool:
+    """Whether most of the jobs have the same global batch, on more than one size."""
     found = majority(batches.values())
     return found is not None and len({job.dp for job in batches if batches[job] == found[0]}) > 1
 
@@ -165,7 +172,7 @@ def _runs_nanogpt(job: InferredJob) -> bool:
     batch = job.settings.get("micro_batch")
     joined = batch is not None and batch.name == "--batch_size" and batch.joined
     named = job.trainer.name in opening_text(job.command)
-    return named or (joined and job.command.program.rpartition("/")[2] == "train.py")
+    return named or (joined and job.command.program_name == "train.py")
 
 
 def _hints_at_nanogpt(job: InferredJob) -> bool:
@@ -189,8 +196,7 @@ def _steps_are_per_gpu(jobs: list[InferredJob]) -> bool:
     batches = {
         job: job.counts["micro_batch"] * job.counts[ALL_STEPS] * (job.dp or 1) for job in jobs
     }
-    found = majority(batches.values())
-    return found is not None and len({job.dp for job in jobs if batches[job] == found[0]}) > 1
+    return _spans_sizes(batches)
 
 
 def _generic_with_names_of(jobs: list[InferredJob]) -> Trainer:

@@ -23,6 +23,8 @@ _SCRIPTS = (".sh", ".sub", ".sbatch", ".slurm", ".bash")
 
 @dataclass(slots=True, eq=False)
 class Invocation:
+    """A job's training command, with the variables, flags, configs and GPUs that it gets."""
+
     document: Document
     job: JobDescription
     variables: Mapping[str, Value]  # the job's, under those that its script exports
@@ -54,6 +56,11 @@ class Invocation:
         return self.main.program if self.main else ""
 
     @property
+    def program_name(self) -> str:
+        """The program without its folder."""
+        return self.program.rpartition("/")[2]
+
+    @property
     def is_direct(self) -> bool:
         """Whether the flags are the trainer's own, and not those of a script that is not seen."""
         return bool(self.program) and not self.program.endswith(_SCRIPTS)
@@ -64,7 +71,7 @@ class Invocation:
 
     @property
     def allocations(self) -> list[Allocation]:
-        """Those in force, the innermost first."""
+        """The allocations in force, the innermost first."""
         return [each for each in (self.launcher, self.step or self.scheduler) if each]
 
     @property
@@ -86,7 +93,7 @@ class Invocation:
         return self.get(self.common[quantity]) if quantity in self.common else None
 
     def lightning(self, name: str) -> Value | None:
-        """Its `devices` or `num_nodes`, from a flag or a config."""
+        """Lightning's `devices` or `num_nodes`, from a flag or a config."""
         flag = self.first((f"--trainer.{name}", f"trainer.{name}", f"--{name}"))
         return flag or self.config.get(f"trainer.{name}")
 
@@ -113,14 +120,14 @@ class Invocation:
 
 
 class CommandFinder:
-    """Knows the trainers' flags, by which a training command is told from the others."""
+    """Finds the training command among a job's commands, by the trainers' flags."""
 
     def __init__(self, trainers: Sequence[Trainer]) -> None:
         self._spellings = names.other_spellings(trainers)
         self._recipe = names.recipe_flags(trainers)
 
     def find(self, document: Document, job: JobDescription) -> Invocation:
-        """The command that trains has the say. Other tasks, such as an evaluation, have none."""
+        """Describe the command that trains. Others, such as an evaluation, are left out."""
         commands = list(job.commands)
         if len(commands) > 1:
             commands.sort(key=self._likelihood, reverse=True)
@@ -159,7 +166,7 @@ class CommandFinder:
         return [v for name, v in command.flags.items() if names.plain_name(name) in self._recipe]
 
     def _likelihood(self, command: Command) -> tuple[int, ...]:
-        """How much it looks like training. One flag says little: any tool has a batch size."""
+        """Rank how much a command looks like training. Any tool may have one batch flag."""
         flags = len(self._recipe_of(command)) + 2 * bool(command.configs)
         return (
             flags if flags > 1 else 0,
@@ -178,20 +185,21 @@ class CommandFinder:
 
 
 def _sort_allocations(command: Invocation, allocations: Sequence[Allocation]) -> None:
-    """Options may stand in several places. The first to give one wins."""
+    """Set the command's scheduler, step and launcher. Of repeated options the first wins."""
     for each in allocations:
         if each.launcher in _SCHEDULERS:
-            command.scheduler = _over(command.scheduler, each)
+            command.scheduler = _merged(command.scheduler, each)
         elif each.launcher == "srun":
             command.step = each
         else:
-            command.launcher = _over(command.launcher, each)
+            command.launcher = _merged(command.launcher, each)
     if (step := command.step) and (granted := command.scheduler):
         if step.ranks or step.ranks_per_node:
             granted = granted._replace(ranks=None, ranks_per_node=None)
-        command.step = _over(step, granted)
+        command.step = _merged(step, granted)
 
 
-def _over(first: Allocation | None, second: Allocation) -> Allocation:
+def _merged(first: Allocation | None, second: Allocation) -> Allocation:
+    """Merge two allocations. Where both give a value, the first wins."""
     given = {field: value for field, value in first._asdict().items() if value} if first else {}
     return second._replace(**given)

@@ -208,13 +208,13 @@ class InferredJob:
     @cached_property
     def _has_one_step(self) -> bool:
         """Whether the job is sure to take one gradient step, although it does not say so."""
-        written, takes = FACTORS.keys() & self.settings, _batch_quantities(self.trainer)
+        written, accepted = FACTORS.keys() & self.settings, _batch_quantities(self.trainer)
         command = self.command
         if not self.trainer.accumulates:
             return True
         if not self.is_seen_whole:
             return False
-        if takes >= {"global_batch", "micro_batch", "gradient_steps"}:
+        if accepted >= {"global_batch", "micro_batch", "gradient_steps"}:
             # DeepSpeed fills in what is left out. An unknown program may have steps of its own.
             fills_in = self.trainer.config_flag or (self.trainer_is_known and not command.configs)
             return bool(fills_in) and written in ({"global_batch"}, {"micro_batch"})
@@ -223,9 +223,8 @@ class InferredJob:
         is_sure = self.trainer_is_known or not self.settings.keys().isdisjoint(
             (*AXIS_NAMES, "layers")
         )
-        return (
-            bool(is_left_out and is_sure) and "global_batch" in takes and written == {"micro_batch"}
-        )
+        lacks_global_batch = "global_batch" in accepted and written == {"micro_batch"}
+        return bool(is_left_out and is_sure and lacks_global_batch)
 
     @property
     def has_unread_config(self) -> bool:
@@ -309,22 +308,21 @@ class InferredJob:
     def training(self) -> Training:
         """What the job states, on top of the spec's choices or else the trainer's defaults."""
         if self.spec_job and self.spec_job.trainer is self.trainer:
-            usual = self.spec_job.training
+            base = self.spec_job.training
         else:
-            usual = _defaults(self.trainer, self.gpu) if self.gpu else self.trainer.training
+            base = _defaults(self.trainer, self.gpu) if self.gpu else self.trainer.training
         # Of two formats the narrower names the precision: the other is for what that leaves.
         chosen: dict[str, str | bool] = {
             key: min(asked, key=lambda choice: ("fp8" not in choice, choice == "tf32"))
             for key, asked in self.choices.items()
         }
-        if (setting := self.trainer.setting("overlap")) and (
-            on := self.command.get(setting.variable)
-        ):
-            chosen["overlap"] = on.text == "true"
+        setting = self.trainer.setting("overlap")
+        if setting and (overlap := self.command.get(setting.variable)):
+            chosen["overlap"] = overlap.text == "true"
         sizes = {key: self.counts[key] for key in SIZE_KEYS if key in self.counts}
         if not self.trainer.setting("dp_replicate"):
             sizes.pop("dp_replicate", None)
-        training = _changed(usual, **(_PLAIN_SIZES | sizes), **chosen)
+        training = _changed(base, **(_PLAIN_SIZES | sizes), **chosen)
         return with_storage(training, self.command, self.trainer)
 
     def to_json(self) -> dict[str, object]:

@@ -28,6 +28,8 @@ _COPY = re.compile(r" \d+/\d+$")
 
 @dataclass(eq=False)
 class Matrix:
+    """The training jobs that are compared with each other, and the files that hold them."""
+
     documents: Sequence[Document]
     options: Options
     jobs: Sequence[InferredJob]
@@ -84,6 +86,7 @@ class Matrix:
 
 
 def infer_matrix(documents: Sequence[Document], options: Options) -> Matrix:
+    """Find the training jobs in these files, and work out what each ought to have."""
     preferred = options.spec.trainer if options.spec else None
     candidates = list(dict.fromkeys([*all_trainers(), *filter(None, (preferred, options.trainer))]))
     finder = CommandFinder(candidates)
@@ -146,7 +149,8 @@ def stands_for_a_spec_job(job: InferredJob) -> bool:
 def find_missing(matrices: Sequence[Matrix]) -> None:
     """Find the spec's jobs that are in none of the files, and give them to the first matrix."""
     present = {job.spec_job.name for each in matrices for job in each.jobs if job.spec_job}
-    for first in [each for each in matrices if any(map(stands_for_a_spec_job, each.jobs))][:1]:
+    candidates = (each for each in matrices if any(map(stands_for_a_spec_job, each.jobs)))
+    if first := next(candidates, None):
         first.missing = [job for job in first.options.spec_jobs if job.name not in present]
 
 

@@ -131,14 +131,20 @@ def parse_name(text: str) -> ParsedName:
 
 @lru_cache(maxsize=1024)
 def _parse_part(part: str) -> list[NameNumber]:
+    """Read the numbers in one part of a name: `4x8x16`, `4n8g` or `tp2pp4`."""
     if "x" in part:  # no prefix has one
         return _parse_shape(part)
     if part[0].isdigit():
-        return [_prefixed(b or d, a or c, False) for a, b, c, d in _LAST.findall(part)]
-    pairs = _FIRST.findall(part)
-    numbers = [_prefixed(a or c, b or d, len(pairs) > 1) for a, b, c, d in pairs]
+        return [_prefixed(word, number, False) for number, word in _pairs(_LAST, part)]
+    pairs = _pairs(_FIRST, part)
+    numbers = [_prefixed(word, number, len(pairs) > 1) for word, number in pairs]
     # `train_node1.sh` is the script for the first of several nodes.
     return [n._replace(is_plain=False) if n.prefix in ("node", "gpu") else n for n in numbers]
+
+
+def _pairs(pattern: re.Pattern[str], text: str) -> list[tuple[str, str]]:
+    """The two groups of each match, whichever of the pattern's two alternatives it took."""
+    return [each[:2] if each[0] else each[2:] for each in pattern.findall(text)]
 
 
 def _parse_shape(text: str) -> list[NameNumber]:
@@ -170,7 +176,7 @@ def _prefixed(prefix: str, number: str, in_a_run: bool) -> NameNumber:
 
 
 class NameReader:
-    """Knows the node types: the catalog's, a spec's, and those that a file's variables name."""
+    """Reads jobs' names, knowing the node types of the catalog, a spec and a file's variables."""
 
     def __init__(self, own: Iterable[NodeType], named: Iterable[str]) -> None:
         self._own = {node.name: node for node in own}
@@ -230,7 +236,8 @@ class NameReader:
     def _template_labels(self, templates: Sequence[Template], depth: int) -> Iterator[NodeLabel]:
         for template in templates[:_MOST_TEMPLATES]:
             if names := self._node_types(template.name):
-                yield NodeLabel(names, "*" * template.is_alias + template.name, template.place)
+                origin = f"*{template.name}" if template.is_alias else template.name
+                yield NodeLabel(names, origin, template.place)
             elif template.parents and depth < _MOST_TEMPLATES:
                 key = id(template.parents)  # all who name one template share its list
                 if key not in self._inherited:
@@ -260,9 +267,10 @@ class NameReader:
 
 
 def _parse_file_name(text: str, command: Invocation) -> ParsedName:
-    """A file's name is looser than a CI job's: the `N8` of `config_ESC_N8` is a server's model.
+    """Read a file's name, which is trusted less than a CI job's.
 
-    Slurm's `--job-name` may add a batch or a learning rate. It is often stale, so it is loose too.
+    The `N8` of `config_ESC_N8` is a server's model. Slurm's `--job-name` may add a batch or a
+    learning rate, but it is often stale, so it is not trusted either.
     """
     name = parse_name(text)
     is_bare_n = re.search(r"(?i)\dn", text) is None  # `4n8g` is plain enough

@@ -51,6 +51,7 @@ def majority(values: Iterable[K]) -> tuple[K, int] | None:
 
 
 def placement(job: InferredJob) -> Hashable:
+    """A key that is equal for jobs of the same size on the same node type."""
     return job.node_type, job.nodes, job.gpus_per_node, job.dp
 
 
@@ -92,6 +93,7 @@ def add_labels(jobs: Sequence[InferredJob]) -> None:
 
 
 def _label_by_habit(origin: str, users: list[_Use]) -> None:
+    """Give one prefix the meaning that suits the most jobs, and label the jobs that use it."""
     first = users[0][1]
     readings: dict[str, list[bool | None]] = {}
     for quantity in first.meanings:
@@ -136,13 +138,12 @@ def _agrees(actual: int | Decimal | None, number: NameNumber) -> bool | None:
 
 def find_workloads(jobs: Sequence[InferredJob]) -> list[list[InferredJob]]:
     """Group the jobs that train the same thing, by their names, programs and models."""
-    programs = Counter(
-        filter(None, (job.command.program.rpartition("/")[2] for job in jobs))
-    ).most_common(1)
+    programs = Counter(filter(None, (job.command.program_name for job in jobs)))
+    commonest = max(programs, key=programs.__getitem__, default="")
 
     def subject(job: InferredJob) -> tuple[Hashable, ...]:
         """What a job trains. If its script cannot be seen, it is taken to run the usual program."""
-        program = job.command.program.rpartition("/")[2] or (programs and programs[0][0]) or ""
+        program = job.command.program_name or commonest
         return _stem(job.parsed_name.words), program, *_model_settings(job)
 
     workloads: list[list[InferredJob]] = []

@@ -20,7 +20,7 @@ def is_not_training(command: Invocation) -> bool:
     """
     if command.is_ci or command.is_generated:
         return False
-    program = command.program.rpartition("/")[2].lower()
+    program = command.program_name.lower()
     if _TEST_RUNNER.search(program):
         return True
     if (mode := command.variables.get("MODE")) and mode.text == "inference":

@@ -107,6 +107,7 @@ def _in_notation(value: Decimal) -> Rate:
 
 
 def _most_covered(ranges: Sequence[tuple[float, float]]) -> tuple[float, float, int]:
+    """Find the interval that lies in the most ranges: its two ends, and how many ranges."""
     edges = sorted([(low, -1) for low, _ in ranges] + [(high, 1) for _, high in ranges])
     best, covering = (0.0, 0.0, 0), 0
     for index, (at, step) in enumerate(edges):

@@ -84,6 +84,8 @@ def _count(value: Value | None) -> int | None:
 
 
 class JobReader:
+    """Turns training commands into InferredJobs, and counts what it had to assume."""
+
     def __init__(self, options: Options, name_reader: NameReader) -> None:
         self._options, self._names = options, name_reader
         self.assumed: Counter[tuple[str, str]] = Counter()  # what, and the flag that settles it
@@ -121,18 +123,16 @@ class JobReader:
         _add_stated_size(job)
         self._add_unstated_size(job)
         _lower_micro_batch(job)
-        if command.is_ci and settings.keys().isdisjoint(RATES) and not command.config:
-            self.assumed["a learning rate that is set elsewhere", "writing it in the job"] += (
-                job.has_batch
-            )
+        lacks_rate = job.has_batch and settings.keys().isdisjoint(RATES)
+        if lacks_rate and command.is_ci and not command.config:
+            self.assumed["a learning rate that is set elsewhere", "writing it in the job"] += 1
         return job
 
     def _add_unstated_size(self, job: InferredJob) -> None:
         """Fill in the nodes and GPUs that the file leaves open, from the options or the name."""
         counts, command = job.counts, job.command
-        if not (command.is_ci or "nodes" in job.settings or "gpus" in counts) and _runs_on_one_node(
-            command
-        ):
+        states_size = "nodes" in job.settings or "gpus" in counts
+        if not (command.is_ci or states_size) and _runs_on_one_node(command):
             counts.setdefault("nodes", 1)
         named_nodes = job.parsed_name.says("nodes") if command.is_ci else None
         total = counts.get("gpus") or (None if job.stated_dp else self._options.gpus)
@@ -187,6 +187,7 @@ def _runs_on_one_node(command: Invocation) -> bool:
 
 
 def _add_stated_size(job: InferredJob) -> None:
+    """Fill in the GPUs that the launcher, the scheduler or a variable gives."""
     counts, command = job.counts, job.command
     if command.is_ci and not job.nodes and "nodes" not in job.settings:
         nodes = None if command.first(("WORLD_SIZE",)) else job.parsed_name.says("nodes") or 1
@@ -327,6 +328,7 @@ def _parse_settings(
 
 
 def _add_defaults(job: InferredJob) -> None:
+    """Fill in the trainer's defaults for what the job leaves out, and work out vpp."""
     command, trainer, counts = job.command, job.trainer, job.counts
     defaults = {s.holds: s.default for s in trainer.settings if s.default}
     for config in command.configs:

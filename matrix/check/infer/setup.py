@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from math import lcm
 
 from matrix.catalog.hardware import Gpu, NodeType, node_of
 from matrix.catalog.lookup import canonical_name
@@ -53,8 +52,7 @@ class PartialSetup:
     @cached_property
     def violations_at_any_size(self) -> tuple[Problem, ...]:
         """The violations that remain on a number of GPUs that every parallel size divides."""
-        layout = self.training
-        gpus = 2 * lcm(layout.replica_gpus, layout.expert_gpus) * layout.dp_replicate
+        gpus = 2 * self.training.fewest_gpus
         return self._check(1, gpus) if self.has_layout and gpus <= MAX_COUNT else ()
 
     @cached_property
@@ -92,19 +90,21 @@ class PartialSetup:
         )
 
 
+# The jobs of a large matrix repeat a few setups, so each is checked and estimated once.
 _shared_setup = lru_cache(maxsize=1024)(PartialSetup)
 _memory = lru_cache(maxsize=1024)(estimate_memory)
 
 
 def partial_setup(job: InferredJob) -> PartialSetup:
     is_parallel = bool(job.training.used_axes or "etp" in job.counts)
-    by_hand, training = is_parallel and not job.is_generated, job.training
+    has_own_layout = is_parallel and not job.is_generated  # one that a person wrote
+    training = job.training
     if training.pp == 1 < training.vpp and _has_unknown_rules(job):
         training = replace(training, vpp=1)  # it may well ignore virtual stages with no pipeline
     return _shared_setup(
-        model=job.model or (_written_model(job) if by_hand else UNKNOWN_MODEL),
+        model=job.model or (_written_model(job) if has_own_layout else UNKNOWN_MODEL),
         trainer=job.trainer,
-        trainer_as_called=_trainer_as_called(job) if by_hand else job.trainer,
+        trainer_as_called=_trainer_as_called(job) if has_own_layout else job.trainer,
         node_type=job.node_type,
         node=job.node,
         gpu=job.gpu,

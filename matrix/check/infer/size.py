@@ -1,6 +1,7 @@
 """How many nodes and GPUs a job trains on: by its launcher, its scheduler, or its variables."""
 
 import re
+from math import ceil
 from typing import NamedTuple
 
 from matrix.check.infer import vocabulary as names
@@ -30,7 +31,7 @@ def ranks_per_node(allocation: Allocation | None, nodes: int | None) -> Count | 
         return None
     own = count_of(allocation.nodes)
     if (total := count_of(allocation.ranks)) and (nodes := own.number if own else nodes):
-        return Count(-(-total.number // nodes), total.value)
+        return Count(ceil(total.number / nodes), total.value)
     return count_of(allocation.ranks_per_node)
 
 

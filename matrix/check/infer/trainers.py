@@ -132,7 +132,7 @@ def _is_ruled_out(command: Invocation, trainer: Trainer) -> bool:
     if fold(trainer.name.removeprefix("nvidia-").partition("-")[0]) in opening_text(command):
         return False
     if trainer.setting(ALL_STEPS) and flags:  # nanoGPT takes only `--name=value`
-        if command.is_direct and not TRAINS.search(command.program.rpartition("/")[2]):
+        if command.is_direct and not TRAINS.search(command.program_name):
             return True
         return any(v.key is None and not v.joined for f in flags if (v := command.flags[f or ""]))
     return not command.is_ci

@@ -58,6 +58,7 @@ def _run_rules(matrix: Matrix, ignored: Collection[str]) -> Iterator[Problem]:
 
 
 def _without_effects(matrix: Matrix, found: list[Problem]) -> list[Problem]:
+    """Drop each problem that an earlier error in the same job explains."""
     explained: dict[str | None, frozenset[str]] = defaultdict(frozenset)
     definitions = {job.name: job.description.definition for job in matrix.jobs}
     guessed = {job.name for job in matrix.jobs if job.guess}
@@ -73,6 +74,7 @@ def _without_effects(matrix: Matrix, found: list[Problem]) -> list[Problem]:
 
 
 def _merged(found: list[Problem]) -> Iterator[Problem]:
+    """Report a mistake that several jobs share once, and count the other jobs."""
     groups = group_by(found, lambda p: (p.rule, p.location, p.message) if p.once else id(p))
     for first, *others in groups.values():
         also = f" (also in {count(len(others), 'other job')})"
@@ -80,7 +82,7 @@ def _merged(found: list[Problem]) -> Iterator[Problem]:
 
 
 class _IgnoreComments:
-    """`# jobmatrix: ignore RULE, RULE`, in a job or directly above it."""
+    """The `# jobmatrix: ignore RULE, RULE` comments of a file, each in a job or just above it."""
 
     def __init__(self, document: Document) -> None:
         self._document = document

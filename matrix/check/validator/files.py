@@ -53,7 +53,8 @@ class Inputs:
             elif not changed or isinstance(file, Source) or self._is_wanted(Path(file)):
                 self._add(file, is_named=not changed)
         given = set(self._sources)
-        for folder in {Path(s.name).parent: None for s in self._sources.values() if changed}:
+        folders = [Path(source.name).parent for source in self._sources.values()] if changed else []
+        for folder in dict.fromkeys(folders):
             for path in self._walk(folder, recurse=False):
                 self._add(path, is_named=False)
         self.context = {source.name for key, source in self._sources.items() if key not in given}
@@ -139,6 +140,7 @@ class Inputs:
         return may_hold_jobs(path) and not settings.excludes(real)
 
     def _pass_over(self, matrix: Matrix) -> None:
+        """Drop and count the files that hold no training job, unless the user asked for them."""
         trains = {job.document for job in matrix.jobs}
         kept = []
         for document in matrix.documents:

@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """What `validate` found: the jobs, their problems, and what it assumed or could not check."""
+
     jobs: tuple[Job | InferredJob, ...]  # the training jobs; a Job where the batch adds up
     problems: tuple[Problem, ...]
     assumptions: tuple[str, ...] = ()
@@ -183,9 +185,8 @@ def _report(
     problems: list[Problem] = []
     fixable: dict[tuple[str, int], Problem] = {}
     for matrix in matrices:
-        found = inputs.wanted(
-            matrix, check_matrix(matrix, {*ignored, *inputs.ignored_rules(matrix)})
-        )
+        ignored_here = {*ignored, *inputs.ignored_rules(matrix)}
+        found = inputs.wanted(matrix, check_matrix(matrix, ignored_here))
         problems += found
         for problem in repairable(matrix, found):  # two files may include the same third
             fixable.setdefault((problem.edits[0].file, problem.edits[0].start), problem)

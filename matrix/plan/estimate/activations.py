@@ -120,7 +120,7 @@ class Activations:
             attention = 2 if model.mla else 1 if traits.fused_qkv else 3
             feed_forward = 2 if traits.gated else 1
             if experts:  # the router, and the shared experts
-                feed_forward = 1 + 2 * (model.shared_expert_ffn > 0)
+                feed_forward = 3 if model.shared_expert_ffn else 1
             inputs = (attention + feed_forward) * widths.value
         inputs *= self.gathered
         norms = (4 if model.sandwich_norm else 2) * self._norm()

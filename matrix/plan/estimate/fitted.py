@@ -83,6 +83,6 @@ def relative_error(setup: Setup) -> float:
 
 
 def range_words(setup: Setup) -> str:
-    """`40% for mixtures of experts`: an estimate's range, and why it is that wide."""
+    """Write an estimate's range, and why it is that wide: `40% for mixtures of experts`."""
     words, untested = f"{relative_error(setup):.0%} for {kind_of_job(setup)}", _untested_part(setup)
     return f"{words} ({untested} has few published runs)" if untested else words

@@ -35,7 +35,7 @@ _PARTS = (
 
 
 class Kind(NamedTuple):
-    """Jobs whose estimates miss alike. benchmarks/memory.py prints the published misses."""
+    """Jobs whose estimates are about equally good. benchmarks/memory.py prints their errors."""
 
     name: str
     margin: float  # of the GPU, left free: one estimate in four is lower than its peak by more
@@ -50,7 +50,7 @@ _UNTESTED_WIDENING = 1.5  # assumed
 
 
 class Moment(NamedTuple):
-    """The GPU holds `fixed_bytes`, plus `sample_bytes` x the micro batch."""
+    """A moment of a step, when the GPU holds `fixed_bytes` + `sample_bytes` x the micro batch."""
 
     fixed_bytes: float
     sample_bytes: float
@@ -159,7 +159,7 @@ def moment_builder(setup: Setup, states: States) -> Callable[..., Moment]:
     runtime, training = runtime_of(setup), setup.training
     groups = sum(n > 1 for n in (setup.dp, training.tp, training.pp, training.cp, training.ep))
     context = (runtime.context_gib + groups * _COMMUNICATOR_GIB) * GIB
-    idle = runtime.idle_weight_copies * states.weights + runtime.idle_gib * GIB * (groups > 0)
+    idle = runtime.idle_weight_copies * states.weights + (runtime.idle_gib * GIB if groups else 0)
     resident = {"weights": states.weights, "optimizer": states.optimizer, "buffers": states.buffers}
 
     def moment(gradients: float, temporaries: float, /, **per_sample: float) -> Moment:
@@ -181,11 +181,11 @@ def keeps_gradients(setup: Setup) -> bool:
 def _image_moments(setup: Setup) -> Iterator[Moment]:
     share = gpu_share(setup, rank=0)
     states, (saved, _, working) = model_states(setup, share), image_bytes(setup)
-    copies = HALF_BYTES * share.total * byte_widths(setup).casts_weights
-    gradients = states.gradients * keeps_gradients(setup)
-    at = moment_builder(setup, states)
-    yield at(gradients, copies, activations=saved, temporaries=working)
-    yield at(states.gradients, states.update)
+    copies = HALF_BYTES * share.total if byte_widths(setup).casts_weights else 0
+    gradients = states.gradients if keeps_gradients(setup) else 0
+    moment = moment_builder(setup, states)
+    yield moment(gradients, copies, activations=saved, temporaries=working)
+    yield moment(states.gradients, states.update)
 
 
 def _in_flight(setup: Setup, rank: int) -> float:
@@ -202,7 +202,8 @@ def rank_moments(activations: Activations, rank: int) -> Iterator[Moment]:
     """Yield the moments of one pipeline rank. Without pp, the only rank is both first and last."""
     setup, model, widths = activations.setup, activations.model, activations.widths
     training, share = setup.training, gpu_share(setup, rank)
-    first, last, layer = rank == 0, rank == training.pp - 1, activations.mean_layer(share, rank)
+    first, last = rank == 0, rank == training.pp - 1
+    layer = activations.mean_layer(share, rank)
 
     table = model.vocab * model.hidden / training.tp  # the token embedding, or the output layer
     predicts = last and model.head == "lm"
@@ -217,7 +218,8 @@ def rank_moments(activations: Activations, rank: int) -> Iterator[Moment]:
         copies = widths.value * activations.streams * share.layers * model.hidden**2 / training.tp
 
     # The loss reads only one of the last layer's two streams, so the other is freed.
-    layers, in_flight = share.layers - last * (activations.streams - 1) / 2, _in_flight(setup, rank)
+    layers = share.layers - ((activations.streams - 1) / 2 if last else 0)
+    in_flight = _in_flight(setup, rank)
     saved = in_flight * (layers * layer.saved + first * activations.embedding())
     scores = in_flight * layers * layer.scores
     if setup.trainer.torch_pipelining and training.pp > 1:
@@ -226,20 +228,21 @@ def rank_moments(activations: Activations, rank: int) -> Iterator[Moment]:
         saved += buffers * activations.layer_input()
 
     states = model_states(setup, share)
-    at = moment_builder(setup, states)
-    kept, made = states.gradients * keeps_gradients(setup), states.gradients
+    moment = moment_builder(setup, states)
+    made = states.gradients  # by the end of the backward pass
+    kept = made if keeps_gradients(setup) else 0  # before it starts
     table_gradient = table * widths.weight
 
     if last:  # The loss is differentiated.
         head, logits = activations.head(), activations.logits()
-        yield at(kept, copies, activations=saved + head, scores=scores, logits=logits)
+        yield moment(kept, copies, activations=saved + head, scores=scores, logits=logits)
 
     # The backward pass enters the last layer, with the output layer's gradient behind it.
     behind = copies + predicts * table_gradient
-    yield at(kept, behind, activations=saved, scores=scores, temporaries=layer.working)
+    yield moment(kept, behind, activations=saved, scores=scores, temporaries=layer.working)
 
     # It reaches the first layer, with nearly every gradient made.
-    yield at(made, 0, activations=layer.saved, scores=layer.scores, temporaries=layer.working)
+    yield moment(made, 0, activations=layer.saved, scores=layer.scores, temporaries=layer.working)
 
     # A shared table's two gradients are summed; then the optimizer steps.
-    yield at(made, max(shares_table * 2 * table_gradient, states.update))
+    yield moment(made, max(shares_table * 2 * table_gradient, states.update))

@@ -24,7 +24,6 @@ from matrix.plan.estimate.states import (
     has_sequence_parallelism,
     runtime_of,
     sharded_parameters,
-    shards_optimizer,
 )
 
 _PRODUCTS_PER_LAYER = 4  # queries, keys and values; attention's output; feed-forward in and out
@@ -254,7 +253,7 @@ class _Step:
     def _update_seconds(self, share: Share) -> float:
         setup, training = self.setup, self.training
         whole = share.total + share.experts
-        updated = sharded_parameters(setup, share) if shards_optimizer(setup) else whole
+        updated = sharded_parameters(setup, share) if setup.training.is_sharded else whole
         weight_s = _UPDATE_BYTES.get(training.optimizer, _ONE_STATE_BYTES) * self.byte_s
         if training.optimizer == "muon":
             rows = min(self.model.hidden, self.model.expert_ffn or self.model.hidden)

@@ -46,10 +46,6 @@ def has_sequence_parallelism(setup: Setup) -> bool:
     return setup.trainer.sequence_parallel or runtime_of(setup).sequence_parallel
 
 
-def shards_optimizer(setup: Setup) -> bool:
-    return setup.training.sharding in ("zero1", "zero2", "zero3")
-
-
 def shards_gradients(setup: Setup) -> bool:
     return setup.training.sharding in ("zero2", "zero3")
 
@@ -95,10 +91,8 @@ def sharded_parameters(setup: Setup, share: Share) -> float:
 
 def checkpoint_gib(setup: Setup) -> float:
     """The size of one checkpoint: the weights, their fp32 master copy and the optimizer's state."""
-    precision, optimizer = (
-        _stored_as(setup.training.precision, runtime_of(setup)),
-        setup.training.optimizer,
-    )
+    precision = _stored_as(setup.training.precision, runtime_of(setup))
+    optimizer = setup.training.optimizer
     master_bytes = FP32_BYTES if precision.master_weights else 0
     moment_bytes = 1 if optimizer == "adam-8bit" else master_bytes or precision.weight_bytes
     each = precision.weight_bytes + master_bytes + _MOMENTS.get(optimizer, 2) * moment_bytes
@@ -134,7 +128,7 @@ def model_states(setup: Setup, share: Share) -> States:
     if has_fp8_copies and training.sharding != "zero3":
         weights += runtime.fp8_weight_bytes * (whole - share.outer)
 
-    optimized = shard if shards_optimizer(setup) else whole
+    optimized = shard if training.is_sharded else whole
     with_gradients = shard if shards_gradients(setup) and not stays_whole else whole
     return States(
         weights=weights,

@@ -37,7 +37,7 @@ class Trace(NamedTuple):
 
 
 def trace_step(settings: Mapping[str, Any], setup: Setup, micro_batch: int) -> Trace:
-    """`settings` are a config.json's. Only classes that transformers ships are ever built."""
+    """Trace a model from its config.json's `settings`. Only transformers' own classes are built."""
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
     if settings["model_type"] not in transformers.CONFIG_MAPPING:
@@ -87,7 +87,7 @@ def _build(config: Any, setup: Setup) -> Any:
 
 
 def _dtype(setup: Setup) -> Any:
-    """Both half formats take two bytes, and the CPU has more kernels for bf16."""
+    """The type to trace in. bf16 stands in for fp16: it is as wide, and has more CPU kernels."""
     return torch.float32 if byte_widths(setup).weight == FP32_BYTES else torch.bfloat16
 
 

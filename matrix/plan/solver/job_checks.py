@@ -15,7 +15,7 @@ from matrix.plan.solver.variables import (
     check_variables,
 )
 from matrix.plan.spec.types import Spec
-from matrix.text.numbers import about
+from matrix.text.numbers import compact
 from matrix.text.problem import Problem
 from matrix.text.wording import listing
 from matrix.trainers import behaviour_of
@@ -95,8 +95,8 @@ def _check_tokens_per_parameter(request: Request) -> Iterator[Problem]:
     if request.phase.tokens_per_parameter and (model := request.model) and model.experts:
         active, total = active_parameters(model), count_parameters(model)
         message = (
-            f"tokens_per_parameter counts the {about(active / 1e9, 3)}B active parameters "
-            f"of {model.name}, not all {about(total / 1e9, 3)}B"
+            f"tokens_per_parameter counts the {compact(active, 3)} active parameters "
+            f"of {model.name}, not all {compact(total, 3)}"
         )
         yield Problem("tokens-per-parameter", "note", message, key="tokens_per_parameter")
 

@@ -111,7 +111,7 @@ def _read_restarts(field: Field) -> int | str:
 
 
 def check_restarts(root: Field, section: Field, trainer: Trainer) -> None:
-    """A job that restarts must know its last step, and how far it has come."""
+    """Check that a job that restarts can know its last step, and how far it has come."""
     restarts = section["restarts"]
     if not _read_restarts(restarts):
         return

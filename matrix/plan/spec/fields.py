@@ -21,8 +21,6 @@ from matrix.text.yaml import Alias, Mapping, Node, Scalar, Sequence, parse_docum
 T = TypeVar("T")
 
 _MOST_PROBLEMS = 200  # a file with more is not a spec, and wording them all takes seconds
-
-
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _FLOAT = re.compile(r"[+-]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][+-]?[0-9]{1,2})?")
@@ -55,7 +53,7 @@ class Field:
         self._note(place, Problem("spec", "error", message, place, hint=hint))
 
     def correct(self, message: str, hint: str = "") -> None:
-        """An error that takes the place of a vaguer one on the same value."""
+        """Note an error in place of any vaguer one on the same value."""
         self.problems.pop(self.location, None)
         self.error(message, hint)
 
@@ -73,7 +71,7 @@ class Field:
         self.problems.setdefault(cause, problem)
 
     def problems_in_order(self) -> list[Problem]:
-        """Those of the whole spec."""
+        """The problems of the whole spec, in the order of its lines."""
         return sorted(self.problems.values(), key=_position)
 
     def each(self) -> list[Field]:
@@ -142,7 +140,7 @@ def read_document(source: Source) -> Field:
 
 
 def read_fields(root: Node, name: str, most_values: int) -> Field:
-    """`name` is what messages call the whole document."""
+    """Turn a YAML document into Fields. `name` is what messages call the whole of it."""
     _expanded_size(root, most_values, {})
     return _Reader().read(root, name, root.location)
 
@@ -150,15 +148,16 @@ def read_fields(root: Node, name: str, most_values: int) -> Field:
 def _expanded_size(
     node: Node, most_values: int, known: dict[Node, tuple[int, int, int]]
 ) -> tuple[int, int, int]:
-    """Values, characters and levels, without expanding anything. Refuses a node past a limit."""
+    """Count the values, characters and levels that a node expands to. Refuses too many."""
     if isinstance(node, Alias) and node.target:
         return known[node.target]
     inner = node.items if isinstance(node, Sequence | Mapping) else ()
     values, characters, levels = 1, len(node.text) if isinstance(node, Scalar) else 0, 0
     for item in inner:
-        size = _expanded_size(item, most_values, known)
-        values, characters = values + size[0], characters + size[1]
-        levels = max(levels, size[2] + 1)
+        item_values, item_characters, item_levels = _expanded_size(item, most_values, known)
+        values += item_values
+        characters += item_characters
+        levels = max(levels, item_levels + 1)
     if values > most_values or characters > MAX_FILE_BYTES or levels > MAX_NESTING:
         limit = f"{most_values:,} values, {MAX_FILE_BYTES >> 20} MiB or {MAX_NESTING} levels"
         message = f"with its aliases expanded, the file is over the limit of {limit}"
@@ -216,7 +215,7 @@ class _Reader:
 
 
 def _typed(text: str) -> object:
-    """YAML 1.2's plain types. So `yes`, `04:00:00` and dates stay text."""
+    """Read an unquoted value as YAML 1.2 does, so `yes`, `04:00:00` and dates stay text."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
@@ -225,7 +224,7 @@ def _typed(text: str) -> object:
 
 
 def _check_commas(node: Sequence, field: Field) -> None:
-    """YAML reads `[32,768, 65,536]` as four numbers, without complaint."""
+    """Refuse thousands separators in a list: YAML reads `[32,768, 65,536]` as four numbers."""
     neighbours = list(pairwise(field.elements))
     tight = [after.start == before.end + 1 for before, after in pairwise(node.items)]
     for (before, after), is_tight in zip(neighbours, tight, strict=True):

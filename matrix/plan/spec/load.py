@@ -1,4 +1,4 @@
-"""A workload's name or a file, to a Spec or to all of its errors at once."""
+"""Load a spec from a file or a workload's name, and report all of its errors at once."""
 
 import os
 from dataclasses import replace

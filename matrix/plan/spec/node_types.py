@@ -81,7 +81,8 @@ def _read_node(field: Field) -> NodeType | None:
         return None
     node = NodeType(name, gpu, gpus, **links)
     assumed = [f"{key} {getattr(node, key):g}" for key in _LINKS if key not in links]
-    return replace(node, caveat=f"{listing(assumed, 'and')} assumed; give your own" * bool(assumed))
+    caveat = f"{listing(assumed, 'and')} assumed; give your own" if assumed else ""
+    return replace(node, caveat=caveat)
 
 
 def _read_gpu(field: Field, node_name: str) -> Gpu | None:

@@ -13,7 +13,7 @@ _ALWAYS = (Setting("nodes", "NNODES"), Setting("phase", "PHASE"))
 
 
 def read_trainer(field: Field) -> Trainer:
-    """On a fault, a trainer without settings, so that the rest of the spec is still checked."""
+    """Read the trainer. A faulty one gets no settings, so that the rest is still checked."""
     if isinstance(field.data, dict):
         trainer = field.attempt(lambda: _own_trainer(field))
     else:

@@ -97,7 +97,7 @@ def _check_for_bare_list(field: Field, text: str, *, is_read: bool) -> None:
 
 
 def same_name(name: str) -> str:
-    """Two names with the same result here cannot be told apart in a job's name."""
+    """A key that is equal for two names that a job's name could not tell apart."""
     return fold(slug(name))
 
 
