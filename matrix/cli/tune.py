@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,20 +13,22 @@ from matrix.api import launchable
 from matrix.cli import selection as flags
 from matrix.cli import tune_report
 from matrix.cli.files import locked, write_file
+from matrix.cli.log_files import add_records
 from matrix.cli.options import usage_error
 from matrix.cli.output import emit, emit_json, report, say
 from matrix.cli.submissions import runner_errors
 from matrix.cli.submit import Format, On, runner_jobs
-from matrix.cli.tune_loop import Tuner
-from matrix.cli.tune_queue import TrialQueue
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.pins import new_pins, pinned_spec
 from matrix.plan.solver.short_runs import short_runs
 from matrix.plan.solver.solution import Solution
 from matrix.plan.spec.load import parse_spec
-from matrix.plan.tuning.jobs import FEWEST_STEPS, JobGroup, job_groups
+from matrix.plan.tuning.cost import check_budget, trials_cost
+from matrix.plan.tuning.jobs import FEWEST_STEPS, explain_limits, job_groups
 from matrix.plan.tuning.progress import Progress
 from matrix.run.runner.backends.registry import BACKENDS
+from matrix.run.tuning.queue import TrialQueue
+from matrix.run.tuning.tuner import Tuner
 from matrix.text.problem import JobmatrixError, Location, Problem, has_errors
 from matrix.text.source import decode_source
 from matrix.text.wording import count, some
@@ -74,46 +77,53 @@ def tune(
         hint = f"make it your own first: jobmatrix init {spec} -o {spec}.yaml"
         raise usage_error("tune writes to a spec file, not a workload", hint)
     solution = chosen.solve(loaded, evidence, lambda _: ())
-    everything = job_groups(solution)
-    groups = [group for group in everything if len(group.candidates) > 1]
+    all_groups = job_groups(solution)
+    groups = [group for group in all_groups if len(group.candidates) > 1]
 
     # One trial for each group shows what they will cost, and whether they can be launched at all.
     wanted = [group.trial(group.candidates[0], 1, steps) for group in groups]
     samples = short_runs(solution, wanted, evidence)
     if groups or has_errors(samples.problems):
         samples = launchable(samples)
-    notes = [*samples.problems, *_nothing_to_tune([g for g in everything if g not in groups])]
+    notes = [*samples.problems, *explain_limits(all_groups)]
     report(notes)
     costs = [
-        tune_report.Cost.of(Progress(group, evidence, trials), sample, solution)
+        trials_cost(Progress(group, evidence, trials), sample)
         for group, sample in zip(groups, samples, strict=True)
     ]
     as_json = format is Format.json
-    if costs:
-        _show([*tune_report.cost_lines(costs), *([] if dry_run else [""])], aside=as_json)
+    _show(tune_report.cost_lines(costs), as_messages=as_json)
 
     results: list[Progress] = []
-    problems: list[Problem] = []
-    if groups and loaded.path and not dry_run:
+    problems = check_budget(loaded, costs)
+    if groups and loaded.path and not (dry_run or problems):
+        path, backend = loaded.path, BACKENDS[loaded.backend]
+        pinned_spec(path, new_pins(solution))  # a spec that cannot take pins fails before any trial
+        is_timed_apart = backend.keeps_apart(runner_jobs(samples)[0])
         busy = "another `jobmatrix tune` is at work on this spec"
-        with runner_errors(), locked(loaded.path, wait_s=0, busy=busy), _interruptible():
-            backend = BACKENDS[loaded.backend]
-            at_once = parallel or (None if backend.keeps_apart(runner_jobs(samples)[0]) else 1)
-            queue = TrialQueue(backend, loaded.path)
+        with runner_errors(), locked(path, wait_s=0, busy=busy), _interruptible():
             tuner = Tuner(
-                solution, groups, evidence, queue, most_trials=trials, steps=steps, at_once=at_once
+                solution=solution,
+                groups=groups,
+                evidence=evidence,
+                queue=TrialQueue(backend, path),
+                most_trials=trials,
+                steps=steps,
+                most_at_once=parallel or (None if is_timed_apart else 1),
+                prepare=lambda trial: runner_jobs(launchable(trial))[0],
+                record=lambda records: add_records(path, records).records,
+                say=say,
             )
+            say("")
             results = tuner.run()
             if not as_json:
-                for progress in results:
-                    _show(["", *tune_report.result_lines(progress, solution)])
-                _show([*tune_report.total_lines(results, solution), ""])
-            problems = [*tuner.problems(), *_pin(results, solution, chosen, tuner.evidence)]
+                _show(tune_report.result_lines(results))
+            problems = [*tuner.problems(), *_pin(path, results, solution, chosen, tuner.evidence)]
     if as_json:
         emit_json(
             {
                 "costs": [cost.to_json() for cost in costs],
-                "results": [tune_report.result_json(each, solution) for each in results],
+                "results": [tune_report.result_json(progress) for progress in results],
                 "problems": [problem.to_json() for problem in (*notes, *problems)],
             }
         )
@@ -121,17 +131,12 @@ def tune(
         raise JobmatrixError(*problems)
 
 
-def _show(lines: Sequence[str], *, aside: bool = False) -> None:
-    """Print lines as a result, or `aside` as messages."""
+def _show(lines: Sequence[str], *, as_messages: bool = False) -> None:
     for line in lines:
-        say(line) if aside else emit(f"{line}\n")
-
-
-def _nothing_to_tune(groups: Sequence[JobGroup]) -> Iterator[Problem]:
-    if names := [job.name for group in groups for job in group.jobs]:
-        message = f"nothing to tune in {some(names)}: only one layout and micro batch is possible"
-        hint = "set keys of the layout to auto, leave micro_batch open, or delete the job's pin"
-        yield Problem("tune", "note", message, hint=hint)
+        if as_messages:
+            say(line)
+        else:
+            emit(f"{line}\n")
 
 
 @contextmanager
@@ -148,11 +153,13 @@ def _interruptible() -> Iterator[None]:
 
 
 def _pin(
-    results: Sequence[Progress], solution: Solution, chosen: flags.Selection, evidence: Evidence
+    path: Path,
+    results: Sequence[Progress],
+    solution: Solution,
+    chosen: flags.Selection,
+    evidence: Evidence,
 ) -> list[Problem]:
-    """Write the winners into the spec, unless it would then not give them. Returns why not."""
-    path = solution.spec.path
-    assert path
+    """Pin the winners in the spec. If its jobs would then not get them, return errors instead."""
     # The time limit stays open, so that it follows the measurements and the phase's length.
     winners = [
         replace(job, setup=progress.winner.setup, time_limit_min=None)

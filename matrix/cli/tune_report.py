@@ -1,83 +1,22 @@
 """What `tune` prints: the cost of the trials before they start, and their results at the end."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from matrix.cli.output import Column, paragraph, table
-from matrix.core.job import Job
 from matrix.core.setup import Setup
 from matrix.plan.estimate.memory import estimate_memory
 from matrix.plan.estimate.speed import step_seconds
 from matrix.plan.measurements.evidence import TIGHT_ABOVE
-from matrix.plan.measurements.key import SetupKey
-from matrix.plan.solver.solution import Solution, spend
-from matrix.plan.tuning.jobs import JobGroup
+from matrix.plan.solver.solution import spend
+from matrix.plan.tuning.cost import START_UP_MIN, TrialsCost
 from matrix.plan.tuning.progress import Progress, Saving
-from matrix.text.numbers import HOUR, about, amount
+from matrix.text.numbers import about, amount
 from matrix.text.wording import count, listing, some
 
-_START_UP_MIN = 5  # assumed: from a trial's allocation to its first step
 
-
-class Cost(NamedTuple):
-    """What a group's remaining trials will take, if all of them are needed."""
-
-    group: JobGroup
-    trials: int
-    steps: int
-    gpu_hours: float | None  # None without an estimate
-    most_gpu_hours: float  # if each ran into its time limit
-    price_per_gpu_hour: float | None
-
-    @classmethod
-    def of(cls, progress: Progress, trial: Job, solution: Solution) -> "Cost":
-        """`trial` is the group's first, which stands for them all."""
-        group, gpus = progress.group, trial.gpus
-        trials, limit_hours = progress.trials_left, (trial.time_limit_min or 0) / HOUR
-        gpu_hours = None
-        if trial.speed and trial.speed.hours:
-            gpu_hours = trials * gpus * min(trial.speed.hours + _START_UP_MIN / HOUR, limit_hours)
-        most, price = trials * gpus * limit_hours, price_of(group, solution)
-        return cls(group, trials, trial.steps or 0, gpu_hours, most, price)
-
-    @property
-    def cost(self) -> float | None:
-        price = self.price_per_gpu_hour
-        return None if price is None or self.gpu_hours is None else price * self.gpu_hours
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "jobs": [job.name for job in self.group.jobs],
-            "candidates": len(self.group.candidates),
-            "trials": self.trials,
-            "steps": self.steps,
-            "gpu_hours": self.gpu_hours,
-            "most_gpu_hours": self.most_gpu_hours,
-            "cost": self.cost,
-        }
-
-
-def price_of(group: JobGroup, solution: Solution) -> float | None:
-    return solution.requests[group.name].group.price_per_gpu_hour
-
-
-def describe(setup: Setup, group: JobGroup) -> str:
-    """`tp 2, pp 4, micro batch 1`: the values that the group's spec leaves open."""
-    return ", ".join(filter(None, (_layout(setup, group), f"micro batch {setup.micro_batch:,}")))
-
-
-def _layout(setup: Setup, group: JobGroup) -> str:
-    words = [f"{key} {getattr(setup.training, key)}" for key in group.space.auto]
-    if group.space.chooses_recompute_layers and (layers := setup.training.recompute_layers):
-        words.append(f"recompute_layers {layers}")
-    return ", ".join(words)
-
-
-def _cell(value: float | None, digits: int = 2) -> str:
-    return "" if value is None else about(value, digits)
-
-
-def cost_lines(costs: Sequence[Cost]) -> list[str]:
+def cost_lines(costs: Sequence[TrialsCost]) -> list[str]:
+    if not costs:
+        return []
     sharing = [len(cost.group.jobs) - 1 for cost in costs]
     columns = [
         Column("job", [cost.group.name for cost in costs], right=False),
@@ -88,108 +27,81 @@ def cost_lines(costs: Sequence[Cost]) -> list[str]:
         Column("GPU-hours", [_cell(cost.gpu_hours) for cost in costs]),
         Column("cost", [_cell(cost.cost) for cost in costs]),
     ]
+    return [*table(columns), "", *paragraph(_total_cost(costs))]
+
+
+def _total_cost(costs: Sequence[TrialsCost]) -> str:
+    if not any(cost.trials for cost in costs):
+        return "As many trials as --trials allows are recorded already, so none will run."
     trials = count(sum(cost.trials for cost in costs), "trial")
     most = about(sum(cost.most_gpu_hours for cost in costs))
     text = f"Up to {trials}, whose time limits allow {most} GPU-hours."
     if all(cost.gpu_hours is not None for cost in costs):
         likely = about(sum(cost.gpu_hours or 0 for cost in costs))
         text = (
-            f"Up to {trials} will cost about {likely} GPU-hours, counting {_START_UP_MIN} minutes "
+            f"Up to {trials} will cost about {likely} GPU-hours, counting {START_UP_MIN} minutes "
             f"for each to start; their time limits allow {most}."
         )
     if whole := spend([job for cost in costs for job in cost.group.jobs]):
         text += f" The jobs themselves take about {about(whole.gpu_hours)} GPU-hours."
-    return [*table(columns), "", *paragraph(text)]
+    return text
 
 
-class _Row(NamedTuple):
-    """One setup that was tried, once or twice."""
-
-    setup: Setup
-    estimated_step_s: float | None
-    step_s: float | None
-    estimated_gib: float | None
-    total_gib: float | None
-    tries: int
-    result: str
-
-
-def _rows(progress: Progress) -> list[_Row]:
-    """The fastest first."""
-    rows = []
-    for setup in dict.fromkeys(trial.setup for trial in progress.trials):
-        tries = [trial for trial in progress.trials if trial.setup == setup]
-        rows.append(
-            _Row(
-                setup,
-                estimated_step_s=step_seconds(setup) if setup.can_estimate else None,
-                step_s=progress.step_s(setup),
-                estimated_gib=estimate_memory(setup).total_gib if setup.can_estimate else None,
-                total_gib=progress.evidence.measured_gib(setup),
-                tries=len(tries),
-                result=_result(progress, setup),
-            )
-        )
-    return sorted(rows, key=lambda row: row.step_s or float("inf"))
+def result_lines(results: Sequence[Progress]) -> list[str]:
+    """A table of each group's trials, and the sum of the savings if several groups have any."""
+    lines = [""]
+    for progress in results:
+        lines += paragraph(some([job.name for job in progress.group.jobs]))
+        lines += [*_trials_table(progress), *paragraph(" ".join(_remarks(progress))), ""]
+    savings = [each.saving for each in results if each.saving and each.saving.share]
+    if len(savings) > 1 and (total := _amounts(savings)):
+        lines += [*paragraph(f"In all, the winners save {total}."), ""]
+    return lines
 
 
-def _result(progress: Progress, setup: Setup) -> str:
-    evidence = progress.evidence
-    if progress.winner and progress.winner.setup == setup:
-        return "winner"
-    if evidence.ran_out(setup):
-        return "out of memory"
-    if progress.step_s(setup):
-        return "slower" if evidence.has_memory_to_spare(setup) else "too full"
-    has_hung = any(run.cause == "hang" for run in evidence.history(SetupKey.of(setup)))
-    return "hung" if has_hung else "failed"
-
-
-def result_lines(progress: Progress, solution: Solution) -> list[str]:
-    group, rows = progress.group, _rows(progress)
-    first_choice = group.candidates[0]
-    layouts = [row.setup.training for row in rows]
-    keys = [*group.space.auto, *(["recompute_layers"] * group.space.chooses_recompute_layers)]
+def _trials_table(progress: Progress) -> list[str]:
+    outcomes = progress.outcomes
+    setups = [outcome.setup for outcome in outcomes]
+    results = [f"{o.result} *" if o == progress.baseline else o.result for o in outcomes]
     columns = [
-        *(Column(key, [str(getattr(each, key) or "") for each in layouts]) for key in keys),
-        Column(
-            "micro x steps", [f"{r.setup.micro_batch} x {r.setup.gradient_steps}" for r in rows]
+        *(
+            Column(key, [str(getattr(setup.training, key) or "") for setup in setups])
+            for key in progress.group.open_keys
         ),
-        Column("est. step s", [_cell(row.estimated_step_s, 3) for row in rows]),
-        Column("step s", [amount(row.step_s, 3) if row.step_s else "" for row in rows]),
-        Column("est. GiB", [_cell(row.estimated_gib) for row in rows], spare=1),
-        Column("GiB", [f"{row.total_gib:.1f}" if row.total_gib else "" for row in rows]),
-        Column("runs", [str(row.tries) if row.tries > 1 else "" for row in rows], spare=2),
-        Column("result", [r.result + " *" * (r.setup == first_choice) for r in rows], right=False),
+        Column("micro x steps", [f"{s.micro_batch} x {s.gradient_steps}" for s in setups]),
+        Column("est. step s", [_cell(_estimated_step_s(setup), 3) for setup in setups]),
+        Column("step s", [amount(o.step_s, 3) if o.step_s else "" for o in outcomes]),
+        Column("est. GiB", [_gib(_estimated_gib(setup)) for setup in setups], spare=1),
+        Column("GiB", [_gib(outcome.total_gib) for outcome in outcomes]),
+        Column("tries", [str(o.tries) if o.tries > 1 else "" for o in outcomes], spare=2),
+        Column("result", results, right=False),
     ]
-    remarks = " ".join(_remarks(progress, progress.saving(price_of(group, solution))))
-    title = some([job.name for job in group.jobs])
-    return [*paragraph(title), *table(columns), *paragraph(remarks)]
+    return table(columns)
 
 
-def _remarks(progress: Progress, saving: Saving | None) -> Iterator[str]:
-    if not (winner := progress.winner):
+def _remarks(progress: Progress) -> Iterator[str]:
+    winner, baseline, saving = progress.winner, progress.baseline, progress.saving
+    if not winner:
         return
-    first_choice = progress.group.candidates[0]
-    if winner.setup == first_choice:
-        yield "The choice without trials (*) was the best."
-    elif saving and saving.share > 0:
-        yield (
-            f"A step of the winner takes {saving.share:.1%} less time than one of the choice "
-            f"without trials (*){_saves([saving], ', which saves ')}."
-        )
-    else:
-        yield f"The choice without trials (*) is of no use: {_result(progress, first_choice)}."
+    if baseline and saving:
+        is_first_choice = baseline.setup == progress.group.candidates[0]
+        rival = "the choice without trials" if is_first_choice else "the best estimate that worked"
+        if saving.share:
+            yield f"The winner takes {saving.share:.1%} less time than {rival} (*)."
+            if amounts := _amounts([saving]):
+                yield f"That saves {amounts}."
+        else:
+            yield f"No trial was faster than {rival} (*)."
     if winner.memory_share:
-        spare = f"{1 - winner.memory_share:.0%}"
-        yield f"It leaves {spare} of a GPU's memory free; {1 - TIGHT_ABOVE:.0%} is required."
+        spare, needed = f"{1 - winner.memory_share:.0%}", f"{1 - TIGHT_ABOVE:.0%}"
+        yield f"The winner leaves {spare} of a GPU's memory free; {needed} is required."
     else:
-        yield "Its log shows no peak memory, so how much it has to spare was not measured."
+        yield "The winner's log shows no peak memory, so how much it has to spare is not known."
 
 
-def _saves(savings: Sequence[Saving], start: str) -> str:
-    """Empty unless every saving is known in hours."""
-    if not savings or any(saving.hours is None for saving in savings):
+def _amounts(savings: Sequence[Saving]) -> str:
+    """Add up savings, as in `20 hours and 40 GPU-hours`. Empty unless all are known in hours."""
+    if any(saving.hours is None for saving in savings):
         return ""
     parts = [
         f"{about(sum(saving.hours or 0 for saving in savings))} hours",
@@ -197,27 +109,43 @@ def _saves(savings: Sequence[Saving], start: str) -> str:
     ]
     if all(saving.cost is not None for saving in savings):
         parts.append(f"{about(sum(saving.cost or 0 for saving in savings))} in cost")
-    return start + listing(parts, "and")
+    return listing(parts, "and")
 
 
-def total_lines(results: Sequence[Progress], solution: Solution) -> list[str]:
-    """The sum of the savings, if more than one group has any."""
-    savings = (progress.saving(price_of(progress.group, solution)) for progress in results)
-    gains = [saving for saving in savings if saving and saving.share > 0]
-    text = _saves(gains, "In all, the winners save ") if len(gains) > 1 else ""
-    return ["", *paragraph(f"{text}.")] if text else []
-
-
-def result_json(progress: Progress, solution: Solution) -> dict[str, object]:
-    saving = progress.saving(price_of(progress.group, solution))
+def result_json(progress: Progress) -> dict[str, object]:
     trials = [
         {
-            **row.setup.training.layout_keys(),
-            "micro_batch": row.setup.micro_batch,
-            "gradient_steps": row.setup.gradient_steps,
-            **{key: value for key, value in row._asdict().items() if key != "setup"},
+            **outcome.setup.training.layout_keys(),
+            "micro_batch": outcome.setup.micro_batch,
+            "gradient_steps": outcome.setup.gradient_steps,
+            "estimated_step_s": _estimated_step_s(outcome.setup),
+            "step_s": outcome.step_s,
+            "estimated_gib": _estimated_gib(outcome.setup),
+            "total_gib": outcome.total_gib,
+            "tries": outcome.tries,
+            "result": outcome.result,
+            "is_baseline": outcome == progress.baseline,
         }
-        for row in _rows(progress)
+        for outcome in progress.outcomes
     ]
-    names = [job.name for job in progress.group.jobs]
-    return {"jobs": names, "trials": trials, "saved": saving._asdict() if saving else None}
+    return {
+        "jobs": [job.name for job in progress.group.jobs],
+        "trials": trials,
+        "saved": progress.saving._asdict() if progress.saving else None,
+    }
+
+
+def _estimated_step_s(setup: Setup) -> float | None:
+    return step_seconds(setup) if setup.can_estimate else None
+
+
+def _estimated_gib(setup: Setup) -> float | None:
+    return estimate_memory(setup).total_gib if setup.can_estimate else None
+
+
+def _cell(value: float | None, digits: int = 2) -> str:
+    return "" if value is None else about(value, digits)
+
+
+def _gib(value: float | None) -> str:
+    return f"{value:.1f}" if value else ""

@@ -15,9 +15,7 @@ from matrix.text.numbers import as_words
 from matrix.text.problem import input_error
 from matrix.text.source import Source, decode_source, read_source
 
-_HEADING = (
-    "# Chosen by jobmatrix and frozen with `plan --pin`. Delete an entry to have it chosen again."
-)
+_HEADING = "# Chosen by jobmatrix and frozen. Delete an entry to have it chosen again."
 
 
 def new_pins(solution: Solution) -> list[dict[str, object]]:
@@ -87,7 +85,7 @@ def add_pins(source: Source, pins: Sequence[Mapping[str, object]]) -> str:
         return _insert(text, _next_line(text, _last_value(pinned).end), lines)
     hint = "write it in block style, with one key or one `-` entry a line"
     raise input_error(
-        "--pin cannot add to this", (pinned or root).location, hint=hint, rule="usage"
+        "a pin cannot be added to this", (pinned or root).location, hint=hint, rule="usage"
     )
 
 

@@ -1,6 +1,6 @@
 """Group a spec's jobs by the trials that they can share, and make those trials."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,12 +15,12 @@ from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.solve import JobProblem, group_problems
 from matrix.plan.solver.space import SearchSpace
 from matrix.plan.solver.sweep import expand
-from matrix.plan.solver.whole_run import space_within_run
+from matrix.plan.solver.whole_run import held_values, space_within_run
 from matrix.plan.spec.types import Spec
 from matrix.plan.tuning.candidates import candidates
 from matrix.plan.tuning.policy import first_trials
 from matrix.text.problem import Problem
-from matrix.text.wording import count
+from matrix.text.wording import count, listing, some
 
 MOST_STEPS = 30  # enough for a steady median, once the first five are dropped as warm-up
 FEWEST_STEPS = 10  # those five, and five to time
@@ -33,6 +33,7 @@ class JobGroup:
 
     space: SearchSpace
     jobs: tuple[Job, ...]
+    price_per_gpu_hour: float | None
 
     @property
     def name(self) -> str:
@@ -48,6 +49,21 @@ class JobGroup:
         steps = round(_ENOUGH_S / step_seconds(setup)) if setup.can_estimate else MOST_STEPS
         return max(FEWEST_STEPS, min(steps, MOST_STEPS))
 
+    @property
+    def open_keys(self) -> list[str]:
+        """The keys of the layout that the trials may vary."""
+        layers = ["recompute_layers"] if self.space.chooses_recompute_layers else []
+        return [*self.space.auto, *layers]
+
+    def describe(self, setup: Setup) -> str:
+        """Name a candidate by what the trials vary, as in `tp 2, pp 4, micro batch 1`."""
+        values = {key: getattr(setup.training, key) for key in self.open_keys}
+        values["micro batch"] = setup.micro_batch
+        return ", ".join(f"{key} {value}" for key, value in values.items() if value)
+
+    def cost_of(self, gpu_hours: float) -> float | None:
+        return None if self.price_per_gpu_hour is None else gpu_hours * self.price_per_gpu_hour
+
     def trial(self, setup: Setup, number: int, steps: int | None = None) -> ShortRun:
         return ShortRun(self.jobs[0], setup, f"trial{number}", steps or self.trial_steps)
 
@@ -61,13 +77,16 @@ def job_groups(solution: Solution) -> list[JobGroup]:
         is_tied = (request.phase.name, request.run) in tied
         space = space_within_run(request, job) if is_tied else request.space
         groups.setdefault(space, []).append(job)
-    return [JobGroup(space, tuple(jobs)) for space, jobs in groups.items()]
+    return [
+        JobGroup(space, tuple(jobs), solution.requests[jobs[0].name].group.price_per_gpu_hour)
+        for space, jobs in groups.items()
+    ]
 
 
 def _tied_to_their_run(spec: Spec) -> set[tuple[str, str]]:
-    """The phase and run of each job that must keep what its trainer cannot change on resuming.
+    """Find the jobs, by phase and run, that must keep what their trainer cannot change on resuming.
 
-    Equal phases that are all selected need not, since they get the same winner.
+    A run whose phases are all equal and all selected is free, since they get the same winner.
     """
     runs: dict[Request, list[Request]] = {}
     for request in expand(spec):
@@ -80,8 +99,27 @@ def _tied_to_their_run(spec: Spec) -> set[tuple[str, str]]:
     }
 
 
+def explain_limits(groups: Sequence[JobGroup]) -> Iterator[Problem]:
+    """Note the jobs whose trials are held back by their other phases, or have nothing to vary."""
+    held: dict[str, list[str]] = {}  # the jobs' names, by the values that they keep
+    settled: list[str] = []
+    for group in groups:
+        names = [job.name for job in group.jobs]
+        if values := [f"{key} {value}" for key, value in held_values(group.space).items()]:
+            held.setdefault(listing(values, "and"), []).extend(names)
+        if len(group.candidates) == 1:
+            settled += names
+    for kept, names in held.items():
+        message = f"the trials of {some(names)} keep {kept}, which the run's phases must share"
+        yield Problem("tune", "note", message)
+    if settled:
+        message = f"nothing to tune in {some(settled)}: only one layout and micro batch is possible"
+        hint = "set keys of the layout to auto, leave micro_batch open, or delete the job's pin"
+        yield Problem("tune", "note", message, hint=hint)
+
+
 def candidate_trials(solution: Solution, evidence: Evidence, most: int) -> Solution:
-    """The trials that `tune` would start with, up to `most` for a group, in place of the jobs."""
+    """Replace the jobs by the trials that `tune` would start with, up to `most` for a group."""
     wanted: list[ShortRun] = []
     found: list[JobProblem] = []
     for group in job_groups(solution):

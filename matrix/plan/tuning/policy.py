@@ -25,15 +25,13 @@ def first_trials(candidates: Sequence[Setup], count: int = FIRST_TRIALS) -> list
     return list(dict.fromkeys([*distinct.values(), *likely]))[:count]
 
 
-def next_trial(
-    candidates: Sequence[Setup], trials: Sequence[Trial], running: Sequence[Setup] = ()
-) -> Setup | None:
+def next_trial(candidates: Sequence[Setup], trials: Sequence[Trial]) -> Setup | None:
     """Choose the candidate with the largest expected gain, times its chance of working.
 
     One whose only trial failed, or was far slower than the others, may be chosen a second time,
     since the node may have been at fault. None means that nothing is left to try.
     """
-    memory, speed = MemoryForecast(trials), SpeedForecast(trials, running)
+    memory, speed = MemoryForecast(trials), SpeedForecast(trials)
     best = winner(trials)
     tried, suspects = {trial.setup for trial in trials}, _suspects(trials)
 
@@ -41,14 +39,14 @@ def next_trial(
         chance, forecast = memory.chance_to_fit(setup), speed
         if setup in suspects:
             chance *= _BAD_NODE
-            forecast = SpeedForecast([trial for trial in trials if trial.setup != setup], running)
+            forecast = SpeedForecast([trial for trial in trials if trial.setup != setup])
         if best and best.step_s:
             return chance * _expected_gain(forecast.log_step_s(setup), log(best.step_s))
-        # Nothing has worked yet, so look for something that does.
+        # Nothing has worked yet, so the chance of fitting counts for more than speed.
         return chance**2 / exp(forecast.log_step_s(setup).mean)
 
-    untried = (s for s in candidates if (s not in tried or s in suspects) and s not in running)
-    return max((s for s in untried if memory.chance_to_fit(s)), key=worth, default=None)
+    untried = (setup for setup in candidates if setup not in tried or setup in suspects)
+    return max((s for s in untried if memory.chance_to_fit(s) > 0), key=worth, default=None)
 
 
 def winner(trials: Sequence[Trial]) -> Trial | None:
@@ -61,13 +59,13 @@ def winner(trials: Sequence[Trial]) -> Trial | None:
 def _suspects(trials: Sequence[Trial]) -> set[Setup]:
     """Find the setups that were tried once, and failed or were far slower than expected."""
     failed = {trial.setup for trial in trials if trial.has_failed}
-    slow = {setup for setup, _, excess in misses(trials) if excess}
+    slow = {miss.setup for miss in misses(trials) if miss.excess}
     times_tried = Counter(trial.setup for trial in trials)
     return {setup for setup in failed | slow if times_tried[setup] == 1}
 
 
 def _expected_gain(log_step_s: NormalDist, log_best_s: float) -> float:
-    """Find the mean of how much faster than the best it is, counting slower as nothing."""
+    """Find by how much a forecast is expected to beat the best time; a loss counts as 0."""
     lead = (log_best_s - log_step_s.mean) / log_step_s.stdev
     chance_to_win = erfc(-lead / sqrt(2)) / 2  # NormalDist.cdf rounds a small chance to 0
     return log_step_s.stdev * (lead * chance_to_win + NormalDist().pdf(lead))

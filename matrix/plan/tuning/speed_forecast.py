@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import dist, exp, log, log2, sqrt
 from statistics import NormalDist, median_low
+from typing import NamedTuple
 
 from matrix.core.layout import CHOICES
 from matrix.core.setup import Setup
@@ -24,19 +25,25 @@ _REACH = 1.5
 _USUAL_MISS = 0.15  # a trial that is slower than the rest by more may have had a slow node
 
 
+class Miss(NamedTuple):
+    """How far the estimate was from one trial's step time."""
+
+    setup: Setup
+    log_ratio: float  # log(measured / estimated)
+    excess: float  # by how much that exceeds what the other trials make plausible; usually 0
+
+
 class SpeedForecast:
     """A normal distribution for the logarithm of any setup's step time."""
 
-    def __init__(self, trials: Sequence[Trial], running: Sequence[Setup] = ()) -> None:
+    def __init__(self, trials: Sequence[Trial]) -> None:
         # One entry for each observation: its setup, its row of the covariance's Cholesky factor,
         # and how many standard deviations it lay from the forecast that the earlier ones gave.
         self._setups: list[Setup] = []
         self._rows: list[list[float]] = []
         self._surprises: list[float] = []
-        for setup, miss, excess in misses(trials):
-            self._observe(setup, miss, noise=_NOISE + excess)
-        for setup in running:  # it will tell us about its neighbours, though not yet what
-            self._observe(setup, self._miss(setup).mean, _NOISE)
+        for miss in misses(trials):
+            self._observe(miss.setup, miss.log_ratio, noise=_NOISE + miss.excess)
 
     def log_step_s(self, setup: Setup) -> NormalDist:
         return self._miss(setup) + _log_estimate(setup)
@@ -46,11 +53,11 @@ class SpeedForecast:
         variance = _covariance(setup, setup) - _dot(weights, weights)
         return NormalDist(_dot(weights, self._surprises), sqrt(variance))
 
-    def _observe(self, setup: Setup, miss: float, noise: float) -> None:
+    def _observe(self, setup: Setup, log_ratio: float, noise: float) -> None:
         expected = self._miss(setup)
         deviation = sqrt(expected.variance + noise**2)
         self._rows.append([*self._weights(setup), deviation])
-        self._surprises.append((miss - expected.mean) / deviation)
+        self._surprises.append((log_ratio - expected.mean) / deviation)
         self._setups.append(setup)
 
     def _weights(self, setup: Setup) -> list[float]:
@@ -61,16 +68,18 @@ class SpeedForecast:
         return weights
 
 
-def misses(trials: Sequence[Trial]) -> list[tuple[Setup, float, float]]:
-    """List each timed trial's log(measured / estimated), and its excess over the usual one."""
+def misses(trials: Sequence[Trial]) -> list[Miss]:
+    """Compare each timed trial with its estimate."""
     timed = [(t.setup, log(t.step_s) - _log_estimate(t.setup)) for t in trials if t.step_s]
-    limit = median_low(miss for _, miss in timed) + _USUAL_MISS if timed else 0
-    return [(setup, miss, max(miss - limit, 0)) for setup, miss in timed]
+    if not timed:
+        return []
+    plausible = median_low(log_ratio for _, log_ratio in timed) + _USUAL_MISS
+    return [Miss(setup, log_ratio, max(log_ratio - plausible, 0)) for setup, log_ratio in timed]
 
 
 @lru_cache(maxsize=4096)
 def _log_estimate(setup: Setup) -> float:
-    """Without a model, all that is assumed is that a larger micro batch is somewhat faster."""
+    """Estimate the log of the step time. Without a model, a larger micro batch counts as faster."""
     return log(step_seconds(setup) if setup.can_estimate else 1 + 1 / setup.micro_batch)
 
 

@@ -45,6 +45,14 @@ def smoke_destination(job: Job) -> Destination:
     return new_destination(job, f"smoke-{new_submission_name()}")
 
 
+def trials_destination(job: Job) -> Destination:
+    return new_destination(job, f"trials-{new_submission_name()}")
+
+
+def holds_trials(submission: Submission) -> bool:
+    return bool(re.fullmatch(r"trials-\d{8}-\d{6}-\w+", submission.directory.name))
+
+
 def is_smoke_test(submission: Submission) -> bool:
     return bool(re.fullmatch(r"smoke-\d{8}-\d{6}-\w+", submission.directory.name))
 
@@ -102,6 +110,8 @@ class Finder:
         self.jobs, self.writes = jobs, writes
         if destination.is_resumed and is_smoke_test(self.submission):
             raise Refused(f"{self.submission.directory} is a smoke test, which no run continues")
+        if destination.is_resumed and holds_trials(self.submission):
+            raise Refused(f"{self.submission.directory} holds trials, which no run continues")
         self.records = {p.name: r for p, r in recorded_runs(self.submission.directory).items()}
         if destination.is_resumed:
             self._adopt()

@@ -27,7 +27,7 @@ def test_the_measured_best_is_pinned(project):
     status, output = project.attempt(*command, PYTHONPATH=str(ROOT))
 
     assert status == 0, output
-    assert "out of memory *" in output
+    assert "ran out of memory" in output
     trials = started(project.directory)
     assert ({micro for micro, _, _ in trials}, len(trials)) == ({8, 4, 2, 1}, 4)
     assert {global_batch for _, global_batch, _ in trials} == {16}

@@ -137,12 +137,6 @@ def test_a_trial_on_a_bad_node_gets_one_more_chance(bad_step_s):
     assert next_trial(NO_MODEL, [*trials, Trial(fastest, bad_step_s)]) is None
 
 
-def test_a_trial_that_is_running_is_not_chosen_again():
-    trials = [cluster()(setup) for setup in first_trials(CANDIDATES)]
-    chosen = next_trial(CANDIDATES, trials)
-    assert next_trial(CANDIDATES, trials, running=[chosen]) not in (None, chosen)
-
-
 def test_the_winner_has_memory_to_spare_and_never_ran_out():
     first, second, third = CANDIDATES[:3]
     full, flaky = Trial(first, 1.0, total_gib=78), Trial(second, 2.0)

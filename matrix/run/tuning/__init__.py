@@ -1,0 +1,1 @@
+"""Run the trials that `plan.tuning` chooses, on any back end, and read what they measured."""

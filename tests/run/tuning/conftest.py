@@ -1,0 +1,3 @@
+from tests.run.runner.conftest import project
+
+__all__ = ["project"]
