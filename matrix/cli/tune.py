@@ -19,6 +19,7 @@ from matrix.cli.output import emit, emit_json, report, say
 from matrix.cli.submissions import runner_errors
 from matrix.cli.submit import Format, On, runner_jobs
 from matrix.plan.measurements.evidence import Evidence
+from matrix.plan.measurements.key import SetupKey
 from matrix.plan.solver.pins import new_pins, pinned_spec
 from matrix.plan.solver.short_runs import short_runs
 from matrix.plan.solver.solution import Solution
@@ -173,8 +174,9 @@ def _pin(
     data = pinned_spec(path, pins)
     pinned = parse_spec(decode_source(str(path), data), path, solution.spec.backend)
     after = chosen.solve(chosen.narrow(pinned), evidence, lambda _: ())
-    solved = {(job.phase, job.run): job.setup for job in after}
-    if lost := [job.name for job in winners if solved.get((job.phase, job.run)) != job.setup]:
+    # Keys, since the setups of two readings of a spec differ in the identity of their trainer.
+    solved = {(job.phase, job.run, SetupKey.of(job.setup)) for job in after}
+    if lost := [j.name for j in winners if (j.phase, j.run, SetupKey.of(j.setup)) not in solved]:
         message = f"nothing was pinned, since {some(lost)} would not get the winner"
         hint = "if the spec has changed meanwhile, run tune again; the trials are recorded"
         errors = [problem for problem in after.problems if problem.severity == "error"]

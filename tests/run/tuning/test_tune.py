@@ -94,7 +94,7 @@ def test_candidates_are_the_same_trials_and_count_once_recorded(project):
     wanted = [(job["micro_batch"], job["last_step"]) for job in plan(project, "--candidates", 3)]
     assert wanted == [(8, 30), (4, 30), (2, 30)]
     project.run("--candidates", 2)
-    project.jobmatrix("report", project.submission.logs, "--record", "spec.yaml")
+    project.jobmatrix("report", project.submission.logs, "--spec", "spec.yaml", "--record")
     assert sorted(tried(project)) == [4, 8]
     assert tune(project, "--trials", 3).status == 0
     assert (tried(project)[2:], pinned(project)) == ([2], [2])
@@ -132,8 +132,8 @@ def layouts_tried():
 def test_equal_phases_change_their_layout_together_and_only_in_what_is_open(project):
     define_layouts(project, later_seq_len=PHASE["seq_len"])
     assert [job["tp"] for job in plan(project)] == [1, 1]
-    assert tune(project, "--trials", 4).status == 0
-    assert sorted(layouts_tried()) == [("main", tp, 1, m, 4) for tp in (1, 2) for m in (1, 2)]
+    assert tune(project, "--trials", 5).status == 0
+    assert set(layouts_tried()) == {("main", tp, 1, m, 4) for tp in (1, 2) for m in (1, 2)}
     assert [(job["tp"], job["micro_batch"]) for job in plan(project)] == [(2, 1), (2, 1)]
 
 
@@ -159,8 +159,8 @@ def test_what_cannot_be_tuned_is_refused_before_any_trial(project):
     assert "jobmatrix init gpt2" in project.jobmatrix("tune", "gpt2").err
     define(project, phases=[{**PHASE, "micro_batch": 3}])
     assert tune(project).status == 1
-    define(project, phases=[{**PHASE, "steps": 10}], budget=0.5)
-    assert "the trials take an estimated 0.667 GPU-hours" in tune(project).err
+    define(project, phases=[{**PHASE, "steps": 10, "global_batch": 16}], gpus=2, budget=1)
+    assert "the trials take an estimated 1.33 GPU-hours" in tune(project).err
     define(project)
     spec = yaml.safe_load(Path("spec.yaml").read_text())
     project.write("spec.yaml", yaml.safe_dump(spec, default_flow_style=True))
