@@ -96,7 +96,9 @@ class Supervisor:
             if self.start_step < job.last_step:
                 check_room(self.path, job.checkpoint_gib)
             self.directory.begin_attempt(job, self.start_step)
-            if failed := check_nodes(job, allocation, self.path):
+            failed = check_nodes(job, allocation, self.path)
+            # A back end that is ending the attempt ends the checks too, on healthy nodes.
+            if failed and not allocation.ending():
                 return self._end_on_bad_nodes(self.directory, failed)
         trainer = Trainer.start(job, allocation, shell, self.start_step)
         return self._end(watch, *self._wait(trainer, watch))
@@ -300,7 +302,8 @@ class Supervisor:
             why = f"launch.setup, or expanding the command, ended with status {interruption.status}"
             return self._conclude(Decision("stop", why), interruption.status or 1)
         can_restart = cause not in ("", "cancelled") and attempt <= job.restarts
-        decision = Decision("restart" if can_restart else "stop", "it was ended before it trained")
+        why = f"it was {'cancelled' if cause == 'cancelled' else 'ended'} before it trained"
+        decision = Decision("restart" if can_restart else "stop", why)
         self._log(f"attempt={attempt} ended={cause or 'exit-143'}", 0, decision.next)
         return self._conclude(decision)
 

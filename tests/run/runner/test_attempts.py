@@ -119,6 +119,28 @@ def test_an_attempt_that_is_ended_during_setup_is_restarted(project):
     assert endings(project.log()) == [("time-limit", "0", "restart"), ("exit-0", "4", "finished")]
 
 
+def test_a_job_that_is_cancelled_during_setup_has_not_crashed(project):
+    project.define(launch={"setup": ["touch tried; sleep 600"]})
+    project.start()
+    wait_until((project.directory / "tried").exists, "setup")
+    assert project.cancel() == ["CANCELLED"]
+    [job] = project.jobmatrix("report", project.submission.logs, "--format", "json").json["jobs"]
+    assert (job["status"], job["cause"]) == ("unfinished", None)
+
+
+def test_a_check_that_ends_with_its_attempt_blames_no_node(project, monkeypatch):
+    project.write("nvidia-smi", "#!/bin/sh\ntest -e tried && exec echo 'GPU 0:'\n>tried; sleep 600")
+    (project.directory / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(project.directory), prepend=os.pathsep)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
+    project.define(local={**RESTARTS, "gpu_request": "gpus-per-node"})
+    project.start()
+    wait_until((project.directory / "tried").exists, "the check")
+    JobFiles(project.submission, project.queued()[0].job_id).end("time-limit")
+    assert project.wait() == ["COMPLETED"]
+    assert "bad-node" not in project.log()
+
+
 def test_setup_is_one_shell_with_the_command(project):
     setup = ["plain='a b'", "ulimit -n 321", "mkdir in; cd in", "trap 'echo cleaned up' EXIT"]
     launch = {"command": 'bash ../t.sh "$plain"', "setup": setup, "progress": None}
