@@ -59,7 +59,8 @@ class HuggingFace(Behaviour):
             # A warm-up that is over as the phase starts leaves it the whole decay.
             "continues": when(job.continues and not job.schedule, "--warmup_steps", job.first_step),
             "init_from": when(job.init_from, "--model_name_or_path", INIT_FROM),
-            "trial": when(job.is_trial, "--logging_steps", 1),
+            # At that level it states its global batch.
+            "trial": when(job.is_trial, "--logging_steps", 1, "--log_level", "info"),
         }
         if length_flag and job.seq_len and (setting := job.trainer.setting("seq_len")):
             groups["seq_len"] = (length_flag, setting_word(job, setting))

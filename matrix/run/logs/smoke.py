@@ -101,7 +101,7 @@ def judge(first: Half, resumed: Half | None) -> Verdict:
         if checks["resumes"] is False and resumed.first_step is not None:
             culprit = resumed
             cause = (
-                f"it saved step {first.status.saved_step or first.status.last_step}, and then "
+                f"it saved step {first.status.last_step}, and then "
                 f"began again at step {resumed.first_step}: it did not load the checkpoint"
             )
     elif resumed and first.has_failed and first.has_trained and False not in checks.values():

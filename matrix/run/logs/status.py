@@ -218,7 +218,7 @@ def _add_progress(job: JobStatus, files: _JobFiles) -> None:
     job.last_step = job.last_step or tail.last_step
     if job.state == "completed" and job.last_step:
         job.step = job.last_step
-    elif tail.step is not None:
+    elif tail.step:  # a progress bar starts at 0 even when it resumes
         # Some trainers count each phase's steps from 0.
         counts_anew = phase and tail.last_step == phase.last_step - phase.first_step
         job.step = tail.step + (phase.first_step if phase and counts_anew else 0)

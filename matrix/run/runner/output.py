@@ -46,7 +46,8 @@ _STATED = (
 )
 _STEP_PATTERNS = [re.compile(pattern) for pattern in _STEPS]
 _STATED_PATTERNS = [(name, re.compile(pattern)) for name, pattern in _STATED]
-_BAR = re.compile(r"\| (\d+)/(\d+) \[")  # the Hugging Face Trainer's, if it counts to the last step
+# The Hugging Face Trainer's, if it counts to the last step. It starts at 0 even when it resumes.
+_BAR = re.compile(r"\| ([1-9]\d*)/(\d+) \[")
 _FAILED_TASK = re.compile(r"srun: error: \S+ tasks? [\d,-]+: ")
 _TRACEBACK = re.compile(r"(Exception ignored [^\n]*\n[^\n]*?)?Traceback \(most recent call last\)")
 _ENDS_WITH = 4000  # characters

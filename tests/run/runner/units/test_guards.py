@@ -66,6 +66,14 @@ def test_a_suspended_job_has_not_hung():
     assert not clock.is_overdue(LAST_STEP)
 
 
+def test_a_progress_bar_at_0_is_not_a_step():
+    output = Output([])
+    output.take("  0%|          | 0/100 [00:00<?, ?it/s]\r", LAST_STEP)
+    assert output.step is None
+    output.take(" 51%|#####     | 51/100 [00:01<00:01, 50it/s]\r", LAST_STEP)
+    assert output.first_step == 51
+
+
 def steps(*losses):
     return "".join(f"jobmatrix: step={n} loss={loss}\n" for n, loss in enumerate(losses, start=1))
 
