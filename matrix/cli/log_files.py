@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -52,10 +52,16 @@ def spec_for(flag: str, hint: str) -> str:
 
 
 def diagnose_files(
-    names: Sequence[str], jobs: SpecJobs | None, job_name: str | None = None
+    names: Sequence[str],
+    jobs: SpecJobs | None,
+    job_name: str | None = None,
+    unstarted: Collection[Path] = (),
 ) -> tuple[list[Diagnosis], list[Problem]]:
-    """Explain each log, and list the files that could not be read."""
-    found = find_logs(names)
+    """Explain each log, and list the files that could not be read.
+
+    `unstarted` has the logs of jobs that are yet to start, which are passed over.
+    """
+    found = {k: v for k, v in find_logs(names).items() if Path(k).resolve() not in unstarted}
     runs: list[Diagnosis] = []
     problems: list[Problem] = []
     reader = LogReader(len(found))

@@ -19,7 +19,7 @@ from matrix.plan.measurements.evidence import Record
 from matrix.run.logs import recording
 from matrix.run.logs.comparison import LOSS_TOLERANCE, check_losses, compare
 from matrix.run.logs.jobs import SpecJobs
-from matrix.run.logs.live import check_statuses, statuses_of, with_live_jobs
+from matrix.run.logs.live import check_statuses, statuses_of, unstarted_logs, with_live_jobs
 from matrix.run.logs.results import JobResult, check_records, check_results, job_results
 from matrix.run.logs.status import LIVE
 from matrix.text.numbers import amount
@@ -81,7 +81,7 @@ def report(
     jobs = None if spec is None else SpecJobs.load(spec, measured=needs_records)
     with runner_errors():
         statuses = statuses_of(logs)
-    runs, unreadable = log_files.diagnose_files(logs, jobs)
+    runs, unreadable = log_files.diagnose_files(logs, jobs, unstarted=unstarted_logs(statuses))
     results = with_live_jobs(job_results(runs, jobs), statuses)
     if not results:
         raise InputError(*unreadable) if unreadable else log_files.no_logs()

@@ -24,6 +24,13 @@ def statuses_of(names: Iterable[str]) -> list[SubmissionStatus]:
     return statuses
 
 
+def unstarted_logs(statuses: Iterable[SubmissionStatus]) -> set[Path]:
+    """The logs of the jobs that still wait for their first attempt."""
+    jobs = (job for status in statuses for job in status.jobs)
+    waiting = (job for job in jobs if job.state in ("waiting", "queued") and not job.attempt)
+    return {Path(job.receipt.log).resolve() for job in waiting}
+
+
 def with_live_jobs(
     results: Sequence[JobResult], statuses: Iterable[SubmissionStatus]
 ) -> list[JobResult]:

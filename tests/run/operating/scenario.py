@@ -82,6 +82,7 @@ def operate_a_sweep(jobmatrix, directory, backend):
     assert "3 running" in report
     assert "3 waiting" in report
     assert "error" not in report
+    assert "left out" not in report
     assert jobmatrix("report", submission, "--format", "junit")[1].count("<skipped") == 6
 
     assert f"{cancelled}: cancelled, with step 2 saved" in ok("cancel", submission, cancelled)
