@@ -34,14 +34,26 @@ def unstarted_logs(statuses: Iterable[SubmissionStatus]) -> set[Path]:
 def with_live_jobs(
     results: Sequence[JobResult], statuses: Iterable[SubmissionStatus]
 ) -> list[JobResult]:
-    """Give each job that has not ended its state, unless its log shows that it trains wrongly."""
+    """Give each job that has not ended its state, unless its log shows that it trains wrongly.
+
+    A job that went on under another name, on other nodes, is marked as moved.
+    """
     by_name = {result.name: result for result in results}
-    for job in (job for status in statuses for job in status.jobs if job.is_live):
-        result = by_name.setdefault(job.name, JobResult(job.name, "", last_step=job.last_step))
-        has_mismatch = result.runs and result.runs[-1].mismatches
-        if job.state != "running" or not (has_mismatch or result.status == "diverged"):
-            result.status, result.reason = job.state, job.reason
+    jobs = [job for status in statuses for job in status.jobs]
+    names = {job.name for job in jobs}
+    for job in jobs:
+        if job.is_live:
+            result = by_name.setdefault(job.name, JobResult(job.name, "", last_step=job.last_step))
+            if job.state != "running" or not _trains_wrongly(result):
+                result.status, result.reason = job.state, job.reason
+        for earlier in filter(None, map(by_name.get, job.earlier_names - names)):
+            if earlier.status != "completed" and not _trains_wrongly(earlier):
+                earlier.status, earlier.reason = "moved", f"it went on as {job.name}"
     return list(by_name.values())
+
+
+def _trains_wrongly(result: JobResult) -> bool:
+    return bool(result.runs and result.runs[-1].mismatches) or result.status == "diverged"
 
 
 def check_statuses(statuses: Iterable[SubmissionStatus]) -> Iterator[Problem]:

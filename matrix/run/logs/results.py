@@ -24,7 +24,7 @@ _LR_ROUNDING = 1e-3  # a learning rate that is written for each replica may have
 @dataclass(slots=True)
 class JobResult:
     name: str
-    status: str  # completed, failed, diverged, unfinished, missing, or one of LIVE
+    status: str  # completed, failed, diverged, unfinished, missing, moved, or one of LIVE
     reason: str = ""
     job: LoggedJob | None = None
     runs: list[Diagnosis] = field(default_factory=list)  # its logs, the latest last
@@ -276,7 +276,7 @@ def check_results(results: Sequence[JobResult], jobs: SpecJobs | None) -> Iterat
     """Report each job that did not complete, and warn of what a completed one does not prove."""
     for result in results:
         run = result.runs[-1] if result.runs else None
-        if result.status in LIVE:
+        if result.status in (*LIVE, "moved"):
             continue
         if run is None or result.status != "completed":
             cause = run.failures[0] if run and run.failures else None

@@ -41,6 +41,7 @@ class JobStatus:
     step_s: float | None = None
     saved_step: int | None = None
     checkpoint_age_s: float | None = None
+    earlier_names: frozenset[str] = frozenset()  # from before it moved to other nodes
 
     @property
     def name(self) -> str:
@@ -112,10 +113,12 @@ def submission_status(
     directories = dict.fromkeys(entry.receipt.directory for entry in entries)
     records = {directory: load_record(Path(directory)) for directory in directories}
     by_name: dict[str, JobStatus] = {}
-    for receipt in (entry.receipt for entry in entries):
+    for entry in entries:
+        receipt = entry.receipt
         files = _JobFiles(submission, receipt, records[receipt.directory])
         job = JobStatus(receipt, states.get(receipt.job_id) or files.likely_state())
         job.state, job.reason = _state(job, files, by_name.get(receipt.needs))
+        job.earlier_names = frozenset(each.name for each in entry.receipts) - {job.name}
         _add_progress(job, files)
         by_name[job.name] = job
         status.jobs.append(job)

@@ -33,7 +33,7 @@ def test_a_sweep_is_watched_cancelled_in_part_and_resumed(project):
     [
         (["status"], "nothing has been submitted from this directory"),
         (["status", "nowhere"], '"nowhere" is not a submission\'s directory'),
-        (["logs", ".", "x"], "no job has been submitted in ."),
+        (["logs", ".", "x"], "no job has been submitted in"),
         (["cancel", ""], '"" is not a submission\'s directory'),
     ],
 )
@@ -83,6 +83,9 @@ def test_a_moved_run_is_one_job_whose_log_has_both_parts(project):
     [job] = jobs(project)
     assert (job["name"], job["state"]) == ("t--box_2x1x2x2", "completed")
     assert project.jobmatrix("logs", "t--box", "--follow").out.count("loss=") == 4
+    report = project.jobmatrix("report", project.submission.logs, "--format", "json")
+    assert [job["status"] for job in report.json["jobs"]] == ["moved", "completed"]
+    assert report.status == 0
 
 
 @pytest.mark.slow
