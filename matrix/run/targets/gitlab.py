@@ -1,9 +1,8 @@
 """A solved matrix as one GitLab CI file, and what GitLab asks of it."""
 
 import re
-import shlex
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,9 +16,9 @@ from matrix.plan.solver.variables import node_variables
 from matrix.plan.spec.cluster import LONGEST_TIMEOUT_MIN
 from matrix.plan.spec.types import GitLab, NodeGroup, Spec
 from matrix.run.launch.plans import JobLaunch, submissions_root
-from matrix.run.runner.plan_text import OPTIONS_VARIABLE, PLAN_VARIABLE, shared_plan_text
-from matrix.run.targets.backends import HANDOVERS, Launched
+from matrix.run.targets.backends import Launched
 from matrix.run.targets.generated import RUNNER_LINE, Options, header
+from matrix.run.targets.pipelines import Pipeline
 from matrix.run.targets.shell import filled, shell_expanding
 from matrix.text.numbers import as_words
 from matrix.text.problem import InputError, Location, Problem, input_error
@@ -84,8 +83,7 @@ def _context(solution: Solution, options: Options) -> dict[str, object]:
     stage = spec.gitlab.stage
     own_stage = stage and stage not in _DEFAULT_STAGES
     matrix = Launched.of(solution)
-    plans, labels = shared_plan_text([job.plan for job in matrix.jobs], _selectors(matrix.jobs))
-    backend_options = HANDOVERS[spec.backend].pipeline_options(matrix)
+    pipeline = Pipeline.of(matrix)
     return {
         "style": style,
         "stages": ["build", "test", stage, "deploy"] if own_stage else [],
@@ -96,23 +94,16 @@ def _context(solution: Solution, options: Options) -> dict[str, object]:
         "report": _report(spec, options) if spec.gitlab.report else None,
         "node_types": list(nodes.values()),
         "jobs": [
-            _job(matrix, job, nodes[job.solved.node_type], label)
-            for job, label in zip(matrix.jobs, labels, strict=True)
+            _job(spec, job, nodes[job.solved.node_type], variables)
+            for job, variables in zip(matrix.jobs, pipeline.variables, strict=True)
         ],
         "runner": {
             "file": f"{digest:08x}",
             "root": shell_expanding(submissions_root(spec), required=True),
-            "backend": list(filled([f"--on={spec.backend}", "--", *backend_options])),
-            "plans": plans,
+            "backend": list(filled([f"--on={spec.backend}", "--", *pipeline.options])),
+            "plans": pipeline.plans,
         },
     }
-
-
-def _selectors(jobs: Sequence[JobLaunch]) -> dict[str, list[str]]:
-    """The variables that may name a section of the plans, with each job's value."""
-    names = (jobs[0].plan.settings.get("phase", ""), "NODE_TYPE")
-    given = (name for name in names if all(name in job.variables for job in jobs))
-    return {name: [job.variables[name] for job in jobs] for name in given}
 
 
 def _report(spec: Spec, options: Options) -> dict[str, object]:
@@ -150,16 +141,13 @@ def _node(spec: Spec, group: NodeGroup, anchors: set[str]) -> dict[str, object]:
 
 
 def _job(
-    matrix: Launched, launch: JobLaunch, node: Mapping[str, Any], label: str
+    spec: Spec, launch: JobLaunch, node: Mapping[str, Any], variables: Mapping[str, str]
 ) -> dict[str, object]:
-    spec, job = matrix.spec, launch.solved
+    job = launch.solved
     phase = f"phase{'' if job.phase.isdigit() else ' '}{slug(job.phase)}"
     # The same text is another value when only one of the two is Expanded.
     inherited = {(name, text, type(text)) for name, text in node["variables"].items()}
-    own = {k: v for k, v in launch.variables.items() if (k, v, type(v)) not in inherited}
-    own |= {PLAN_VARIABLE: label} if label else {}
-    if launch.plan.reads_only and (options := HANDOVERS[spec.backend].reader_options):
-        own[OPTIONS_VARIABLE] = shlex.join(options(matrix, launch))
+    own = {k: v for k, v in variables.items() if (k, v, type(v)) not in inherited}
     # Each attempt queues anew. With no known limit, GitLab must not be what ends the job.
     attempt_min = (job.time_limit_min or LONGEST_TIMEOUT_MIN) + spec.gitlab.queue_time_min
     timeout_min = min((1 + job.restarts) * attempt_min, LONGEST_TIMEOUT_MIN)
