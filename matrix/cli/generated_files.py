@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matrix.cli.files import write_file
 from matrix.cli.output import say
-from matrix.run.targets import Target
+from matrix.run.targets import TARGETS, Target
 from matrix.run.targets.generated import RUNNER_LINE, describe_changes, existing_text, is_generated
 from matrix.run.targets.runner_copy import FOLDER_NAME, runner_files
 from matrix.text.problem import InputError, JobmatrixError, Location, Problem, input_error
@@ -27,7 +27,8 @@ def write_files(
         for path, text in old.items():
             if text and text.strip() and not is_generated(text):
                 message = "jobmatrix did not generate this file, so it is left as it is"
-                other = "directory" if target.main_file else "name and `include` it"
+                other = "directory" if target.main_file else "name"
+                other += " and `include` it" if target is TARGETS["gitlab"] else ""
                 hint = f"choose another {other}, or pass --force to overwrite it"
                 raise input_error(message, Location(str(path)), hint=hint, rule="overwrite")
         # git may have converted the line ends: YAML can keep them, and a script cannot.

@@ -12,8 +12,10 @@ from matrix.cli import selection as flags
 from matrix.cli.generated_files import check_files, write_files
 from matrix.cli.options import usage_error
 from matrix.cli.output import emit, report, say
+from matrix.plan.spec.cluster import BACKENDS
 from matrix.run.targets import TARGETS
 from matrix.run.targets.generated import (
+    RUNNER_LINE,
     Options,
     existing_text,
     render_arguments,
@@ -28,6 +30,7 @@ from matrix.text.source import repository_root
 from matrix.text.wording import count
 
 Style = Enum("Style", {name: name for name in STYLES}, type=str)  # type: ignore[misc]
+Backend = Enum("Backend", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
 Format = Enum("Format", {name: name for name in TARGETS}, type=str)  # type: ignore[misc]
 
 
@@ -36,7 +39,9 @@ def render(
     spec: flags.SpecArgument,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="The file to write; for slurm, a directory."),
+        typer.Option(
+            "--output", "-o", help="The file to write, or the directory for scripts or manifests."
+        ),
     ] = None,
     check: Annotated[
         bool,
@@ -53,6 +58,10 @@ def render(
         "anchors"
     ],
     format: Annotated[Format, typer.Option(help="What to write.")] = Format["gitlab"],
+    on: Annotated[
+        Backend | None,
+        typer.Option(help="Where a pipeline's jobs run. Default: as the spec says."),
+    ] = None,
     templates: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Templates that override the built-in ones.")
     ] = None,
@@ -75,6 +84,7 @@ def render(
     )
     how: list[str | Path] = ["--format", format.value] if format.value != "gitlab" else []
     how += ["--style", style.value] if style.value != "anchors" and not how else []
+    how += ["--on", on.value] if on and not target.backend else []
     how += ["--templates", templates] if templates else []
     if output == Path("-"):
         output = None
@@ -82,12 +92,15 @@ def render(
         _render_by_header(context, Path(spec), check, has_flags=bool(how) or any(chosen[1:]))
         return
     if templates and not target.takes_templates:
-        hint = "change its jobs with launch.setup, launch.script or slurm.options"
+        cure = "change its jobs with launch.setup, launch.script or slurm.options"
+        hint = f"render the spec without --templates, and {cure}"
         raise usage_error(f"--format {format.value} has no templates", hint)
+    if on and target.backend not in (None, on.value):
+        raise usage_error(f"--format {format.value} cannot run on {on.value}", "leave --on out")
     if target.main_file and not output:
         raise usage_error(f"--format {format.value} writes several files", "add -o DIR")
 
-    loaded, evidence = chosen.load(target.backend)
+    loaded, evidence = chosen.load(on.value if on else target.backend)
     solution = launchable(chosen.solve(loaded, evidence, target.check))
     problems = solution.problems
     report(problem for problem in problems if problem.severity != "note")
@@ -101,6 +114,8 @@ def render(
     with_runner = output is not None and (
         output.is_file() or output.is_dir() or not output.exists()
     )
+    if check and output and output.is_file():  # it may have come from standard output
+        with_runner = RUNNER_LINE in (existing_text(output) or "")
     options = Options(
         command, output or Path(), style.value, templates, part, with_runner, report_arguments
     )

@@ -99,7 +99,8 @@ def resume_command(status: SubmissionStatus) -> str:
     if is_smoke_test(status.submission):
         return "jobmatrix submit SPEC --smoke"
     if any(job.receipt.origin for job in status.jobs):
-        return f"retry the pipeline's jobs, or start a pipeline with JOBMATRIX_DIR={directory}"
+        start = f"start a pipeline with JOBMATRIX_DIR={directory} (on GitHub, the input `resume`)"
+        return f"retry the pipeline's jobs, or {start}"
     return f"{command_of(status.submission) or 'jobmatrix submit SPEC'} --resume {directory}"
 
 

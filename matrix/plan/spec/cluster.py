@@ -17,6 +17,7 @@ _MOST_RESTARTS = 10_000
 _COMMAND_ONLY = ("flags", "setup", "container", "deepspeed_config")
 _OPTION = re.compile(r"--[a-z][\w-]*(=.*)?|-[A-Za-z]\S*", re.ASCII)
 _FULL_PATH = re.compile(r"/|~(/|$)|\$[A-Za-z_{]")
+_SECRET_NAME = re.compile(r"(?!GITHUB_)[A-Z_]\w*", re.ASCII | re.IGNORECASE)
 _SOLVED = "it is set for each job, so delete it"
 _FOLLOWED = "jobs are chained and followed one by one, so delete it"
 # What to do instead of each option that the generated scripts could not honour.
@@ -127,7 +128,15 @@ def check_restarts(root: Field, section: Field, trainer: Trainer) -> None:
 
 
 def read_github(field: Field) -> GitHub:
-    return GitHub(field["runs_on"].texts() or GitHub().runs_on, field["environment"].spelling or "")
+    for secret in field["secrets"].each():
+        if not _SECRET_NAME.fullmatch(secret.spelling or ""):
+            hint = "name it, as HF_TOKEN, with letters, digits and _, and not with GITHUB_ first"
+            secret.error("this is not the name of a secret", hint)
+    return GitHub(
+        runs_on=field["runs_on"].texts() or GitHub().runs_on,
+        environment=field["environment"].spelling or "",
+        secrets=tuple({name.upper(): name for name in field["secrets"].texts()}.values()),
+    )
 
 
 def read_gitlab(field: Field, trainer: Trainer) -> GitLab:

@@ -156,6 +156,7 @@ class Kubernetes:
 class GitHub:
     runs_on: tuple[str, ...] = ("self-hosted",)
     environment: str = ""
+    secrets: tuple[str, ...] = ()  # those that the jobs get as variables
 
 
 @dataclass(frozen=True, slots=True)

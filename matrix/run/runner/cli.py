@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import commands
+from . import commands, github
 from .backends import local
 from .backends.kubernetes.allocation import relay
 from .backends.kubernetes.backend import release_until_done
@@ -120,6 +120,10 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], int | None]] = {
     "submit": _submit_scripts,
     "job": _pipeline_job,
     "stop": _stop_pipeline_job,
+    "github-submit": lambda arguments: github.submit_runs(*arguments),
+    "github-follow": lambda arguments: github.follow_runs(*arguments),
+    "github-cancel": lambda _: github.cancel_runs(),
+    "github-summarize": lambda arguments: github.summarize(*arguments),
     "supervise": lambda _: commands.supervise(_standard_input()),
     # The runner calls these itself.
     "signal-ranks": lambda arguments: say(signal_ranks(*arguments)),

@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -125,15 +125,22 @@ class PipelineJob(NamedTuple):
         return f"pipeline-{self.pipeline}"
 
 
+def pipeline_job(
+    name: str, plans: str, variables: Mapping[str, str], options: Sequence[str]
+) -> Job:
+    """The job with these variables, from the plans and options that a pipeline's jobs share."""
+    plan = parse_plan(plans, variables)
+    if plan.reads_only and OPTIONS_VARIABLE in variables:
+        options = shlex.split(variables[OPTIONS_VARIABLE])
+    script = f"#!/bin/bash\n{supervisor_call(plan_text(plan))}"
+    return Job(name, plan, variables, script=script, options=tuple(options))
+
+
 def run_pipeline_job(
     me: PipelineJob, backend: Backend, plans: str, options: Sequence[str], parent: int
 ) -> int:
     """Submit one job with this environment and follow it. However this process ends, so does it."""
-    plan = parse_plan(plans, os.environ)
-    if plan.reads_only and OPTIONS_VARIABLE in os.environ:
-        options = shlex.split(os.environ[OPTIONS_VARIABLE])
-    script = f"#!/bin/bash\n{supervisor_call(plan_text(plan))}"
-    job = Job(me.name, plan, dict(os.environ), script=script, options=tuple(options))
+    job = pipeline_job(me.name, plans, dict(os.environ), options)
     destination = destination_for(job, name=me.submission_name, origin=me.origin)
     accept = accepts_changes(os.environ)
     submitter = submitter_for(backend)(backend, destination, [job], accept=accept)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from matrix.plan.solver.solution import Solution
-from matrix.run.targets import gitlab, kubernetes, slurm
+from matrix.run.targets import github, gitlab, kubernetes, slurm
 from matrix.run.targets.generated import Options
 from matrix.text.problem import Problem
 from matrix.text.source import repository_root
@@ -27,11 +27,14 @@ class Target(NamedTuple):
 def _checkout(output: Path) -> Path:
     """The directory in which a pipeline's jobs start."""
     root = repository_root(output.absolute().parent)
+    if not root and output.absolute().parent.match(".github/workflows"):
+        root = output.absolute().parents[2]
     return Path(os.path.relpath(root)) if root else output.parent
 
 
 TARGETS = {
     "gitlab": Target(gitlab.check, gitlab.files, _checkout, takes_templates=True),
+    "github": Target(github.check, github.files, _checkout),
     "slurm": Target(
         slurm.check, slurm.files, Path, "slurm", main_file=slurm.SUBMIT, own_files=slurm.job_scripts
     ),

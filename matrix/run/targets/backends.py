@@ -48,6 +48,7 @@ class Handover(NamedTuple):
     # The words that replace those for a job that only reads checkpoints. None: they suit it too.
     reader_options: Callable[[Launched, JobLaunch], Sequence[str]] | None = None
     check: Callable[[Solution], Iterable[Problem]] = lambda solution: ()
+    inherits: bool = True  # a job gets the directory and the environment that it is submitted from
 
 
 def plain_script(_: Launched, job: JobLaunch) -> str:
@@ -74,9 +75,11 @@ HANDOVERS = {
         options=lambda matrix, job: [json.dumps(pods.manifest(matrix.spec, job))],
         pipeline_options=lambda matrix: pods.pipeline_options(matrix.spec, matrix.jobs),
         check=pods.check,
+        inherits=False,
     ),
     "local": Handover(
         plain_script,
         options=lambda matrix, _: () if matrix.spec.local.counts_gpus else (UNCOUNTED,),
+        pipeline_options=lambda matrix: () if matrix.spec.local.counts_gpus else (UNCOUNTED,),
     ),
 }

@@ -1,4 +1,4 @@
-"""What every pipeline hands the runner: plans and options for all jobs, and each job's variables."""
+"""What every pipeline hands the runner: shared plans and options, and each job's variables."""
 
 import shlex
 from collections.abc import Sequence

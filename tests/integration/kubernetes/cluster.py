@@ -66,6 +66,19 @@ class Cluster:
             timeout=PATIENCE_S,
         )
 
+    def spawn(self, *command, log, cwd=None, variables=None):
+        """As `run`, in the background, with all its output in the file `log`."""
+        namespace = f"--net=/proc/{self._server.pid}/ns/net"
+        with log.open("w") as output:
+            return subprocess.Popen(
+                ["env", "--default-signal", "nsenter", namespace, *map(str, command)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=cwd or self.home,
+                env=self.environment | (variables or {}),
+            )
+
     def kubectl(self, *arguments, input=""):
         """What kubectl prints. It must succeed."""
         result = self.run("kubectl", *arguments, input=input)

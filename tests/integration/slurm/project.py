@@ -84,7 +84,7 @@ class Project:
         return results
 
     def start_waiting(self, *arguments, **variables):
-        return self._spawn(["jobs/submit.sh", "--wait", *arguments], variables)
+        return self.spawn(["jobs/submit.sh", "--wait", *arguments], variables)
 
     def gitlab_ci_local(self, *arguments):
         pipeline = self.start_gitlab_ci_local(*arguments)
@@ -94,7 +94,7 @@ class Project:
         git = "git init -q && git add . && git -c user.name=t -c user.email=t@t.test commit -qm t"
         assert self.attempt("sh", "-c", git)[0] == 0
         program = self._require("gitlab-ci-local")
-        return self._spawn([program, "--force-shell-executor", "--shell-isolation", *arguments], {})
+        return self.spawn([program, "--force-shell-executor", "--shell-isolation", *arguments], {})
 
     def start(self, name=JOB, keyword="script", pipeline="7", **variables):
         """One job, started as GitLab's shell runner does it, so that a test can signal it."""
@@ -105,9 +105,9 @@ class Project:
         )
         own = {k: v["value"] if isinstance(v, dict) else v for k, v in job["variables"].items()}
         ci = {"CI_JOB_NAME": name, "CI_JOB_ID": str(len(self._started)), "CI_PIPELINE_ID": pipeline}
-        return self._spawn(["bash", "-c", script], {**own, **ci, **variables})
+        return self.spawn(["bash", "-c", script], {**own, **ci, **variables})
 
-    def _spawn(self, command, variables):
+    def spawn(self, command, variables):
         trace = self.home / f"trace-{len(self._started)}"
         variables = {"HOME": str(self.home), **variables}
         with trace.open("w") as output:

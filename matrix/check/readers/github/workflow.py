@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from matrix.check.readers.description import Command, Document, Gap, JobDescription
 from matrix.check.readers.fields import Field, part_of, root_field
 from matrix.check.readers.github.expressions import Context, expand, holds, text_of
+from matrix.check.readers.github.generated import listed_jobs
 from matrix.check.readers.github.matrices import Combination, combinations
 from matrix.check.readers.gitlab.values import node_of
 from matrix.check.readers.project import Project
@@ -79,6 +80,9 @@ class _JobReader:
         }
 
     def describe(self, job: Field) -> Iterator[JobDescription]:
+        if generated := list(listed_jobs(job, self._files)):
+            yield from generated
+            return
         rows = combinations(job["strategy"]["matrix"], Budget("this matrix's values"))
         if self._names.total() + len(rows) > MAX_JOBS:
             raise over_limit("the workflow is", MAX_JOBS, "jobs", job.key)

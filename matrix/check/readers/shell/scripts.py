@@ -211,7 +211,7 @@ def read(source: Source, project: Project) -> Document | None:
     files = Files(project, tuple(folders or [str(project.root)]))
     shell = Shell(State({}, files.folders), False, files)
     if _GENERATED.search(source.text, 0, 500):
-        return _read_generated(source, shell)
+        return _read_generated(source, files)
     asked = [Allocation(scheduler, place=files.start)] if scheduler else []
     found = evaluated(shell, lambda: shell.run_file(files.text_of(source), str(path), asked))
     shared = {
@@ -246,15 +246,22 @@ def _exported(shell: Shell) -> dict[str, Value]:
     }
 
 
-def _read_generated(source: Source, shell: Shell) -> Document:
+def exported_by(lines: Text, files: Files) -> dict[str, Value]:
+    """The variables that some `export` lines set."""
+    files.budget.spent = 0
+    shell = Shell(State({}, files.folders), False, files)
+    if lines:
+        evaluated(shell, lambda: shell.run(files.parse(lines)))
+    return _exported(shell)
+
+
+def _read_generated(source: Source, files: Files) -> Document:
     """A script that `render` wrote, by its directives and its first run of `export`s.
 
     The rest only hands those variables on, and `render --check` finds any edit to it.
     """
-    files, text = shell.files, shell.files.text_of(source)
+    text = files.text_of(source)
     exports = _EXPORTS.search(source.text)
-    if exports:
-        evaluated(shell, lambda: shell.run(files.parse(cut(text, *exports.span()))))
     options = files.directives(cut(text, 0, exports.start() if exports else 0), "sbatch", [])
     job = JobDescription(
         name=source.name,
@@ -262,7 +269,7 @@ def _read_generated(source: Source, shell: Shell) -> Document:
         place=files.start,
         body=Span(source, 0, len(source.text)),
         script=[source.text],
-        variables=_exported(shell),
+        variables=exported_by(cut(text, *exports.span()) if exports else (), files),
         allocations=[launchers.allocation("sbatch", options, files.start)],
     )
     return Document(format="shell", sources=[source], jobs=[job])

@@ -55,6 +55,11 @@ class Order(NamedTuple):
     variables: Mapping[str, str]  # the runner's own, to set beside the submitter's environment
     after: str = ""  # the id of a job that must complete first
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """What the job is submitted with. A pipeline's job has no script to set its variables."""
+        return {**(self.job.variables if self.receipt.origin else os.environ), **self.variables}
+
 
 class Backend(ABC):
     name: str

@@ -138,7 +138,7 @@ class Local(Backend):
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, **order.variables, "PATH": path},
+                env={**order.environment, "PATH": path},
                 start_new_session=True,
             )
         JobFiles(submission, receipt.job_id).set_state("PENDING", pid=process.pid)

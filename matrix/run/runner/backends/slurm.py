@@ -108,7 +108,7 @@ class Slurm(Backend):
         script = "\n".join([first_line, *_directives(order.job.plan.script), rest])
         command = ["sbatch", *self._options(order), *more]
         for _ in range(_MOST_TRIES):
-            answer = _run(*command, text=script, variables=order.variables)
+            answer = _run(*command, text=script, variables=order.environment)
             # After any other failure the job may have been queued all the same.
             if "Unable to contact slurm controller" not in answer.stderr:
                 break

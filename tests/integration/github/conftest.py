@@ -1,0 +1,1 @@
+from tests.integration.slurm.conftest import cluster, project  # noqa: F401

@@ -1,0 +1,76 @@
+"""GitLab pipelines and GitHub workflows whose jobs run on Kubernetes."""
+
+import json
+import signal
+
+from tests.integration.kubernetes.cluster import PATIENCE_S
+from tests.workflows import AWKWARD, WORKFLOW, act_command, commit
+
+PHASE = {"global_batch": 8, "lr": "1e-3", "steps": 2}
+PHASES = [{"name": "1", **PHASE}, {"name": "2", "continues": True, **PHASE}]
+DUMP = """\
+import json, os
+json.dump(dict(os.environ), open(os.environ["CHECKPOINT_DIR"] + "/env", "w"))
+"""
+VARIABLES = {**AWKWARD, "PLACE": {"value": "$JOBMATRIX_BACKEND/x", "expand": True}}
+
+
+def define(project, *flags, **keys):
+    project.define(node_types={"box": {"gpu": "t4", "gpus": 1, "nodes": [1]}}, **keys)
+    trainer = project.directory / "train.py"
+    trainer.write_text(DUMP + trainer.read_text())
+    project.jobmatrix("render", "spec.yaml", *flags)
+    commit(project.directory)
+
+
+def run(project, *command):
+    """All its output. It must succeed."""
+    status = project.spawn(*command, CI_SECRET="hunter2").wait(4 * PATIENCE_S)
+    output = (project.home / "trace").read_text()
+    assert status == 0, output + project.log
+    return output
+
+
+def training_jobs(project):
+    """act kills the step that follows, whose helper that reads the logs then ends by itself."""
+    return [job for job in project.objects("jobs") if job["spec"]["completionMode"] == "Indexed"]
+
+
+def assert_trained(project, variables):
+    [directory] = project.cluster.claim.glob(f"runs/{project.name}/*/box_1")
+    assert (directory / "step").read_text() == "4"
+    received = json.loads((directory / "env").read_text())
+    assert {name: received[name] for name in variables} == variables
+    assert received["PLACE"] == "kubernetes/x"
+    assert "hunter2" not in json.dumps([received, project.objects()])
+
+
+def test_a_gitlab_pipeline_trains_both_phases(project, require):
+    variables = {name: VARIABLES[name] for name in ("RATE", "SWITCH", "PLACE")}
+    keys = {"phases": PHASES, "variables": variables, "gitlab": {"manual": False}}
+    define(project, "-o", ".gitlab-ci.yml", **keys)
+    output = run(project, require("gitlab-ci-local"), "--force-shell-executor", "--shell-isolation")
+    assert "jobmatrix: step=4" in output
+    assert_trained(project, {"RATE": "3e-4", "SWITCH": "on"})
+
+
+def test_a_workflow_trains_both_phases(project, require):
+    define(project, "--format=github", "-o", WORKFLOW, phases=PHASES, variables=VARIABLES)
+    output = run(project, *act_command(require("act"), project.home))
+    assert "Finished: 2 of 2 jobs completed" in output
+    assert f"| /mnt/runs/{project.name}/workflow-1\n" in output
+    assert "**2 jobs: 2 completed" in output
+    assert_trained(project, AWKWARD)
+
+
+def test_a_cancelled_workflow_leaves_no_job(project, require):
+    phases = [{**PHASES[0], "steps": 10**5}]
+    define(project, "--format=github", "-o", WORKFLOW, phases=phases)
+    act = project.spawn(*act_command(require("act"), project.home))
+    trace = project.home / "trace"
+    project.wait_until(lambda: "step=1 " in trace.read_text() or act.poll() is not None)
+    assert training_jobs(project), trace.read_text()
+    act.send_signal(signal.SIGINT)
+    act.wait(2 * PATIENCE_S)
+    assert "Not finished: 1 of 1 jobs did not complete" in trace.read_text()
+    assert not training_jobs(project)
