@@ -42,7 +42,7 @@ class Started(NamedTuple):
 
     directory: str
     origin: str
-    detached: list[str]  # the jobs' names
+    followed: list[str]  # the names of the picked jobs that are neither finished nor detached
     is_whole: bool  # every job of the workflow was picked
 
     @property
@@ -88,18 +88,15 @@ def submit_runs(backend_name: str) -> None:
     destination = commands.destination_for(jobs[0], resume, f"workflow-{run_id}", origin)
     backend = BACKENDS[backend_name]
     submitter = commands.submitter_for(backend)(backend, destination, jobs, patterns, accept)
-    detached = [job.name for job in listed if job.is_detached]
-
-    def leave_word() -> None:
-        directory = str(submitter.submission.directory)
-        write_json(_temporary(_STARTED_FILE), Started(directory, origin, detached, not patterns))
-
-    leave_word()  # also a refusal gets a summary of what is there
     try:
         submitter.prepare()
     except Refused as refusal:
         raise type(refusal)(str(refusal).replace(ACCEPT, "the input `accept_changes`")) from None
-    leave_word()  # by now, a submission that is not mounted here has a copy
+    finally:  # also a refusal gets a summary of what is there
+        unfinished = {*submitter.running, *(order.job.name for order in submitter.orders)}
+        followed = [job.name for job in listed if job.name in unfinished and not job.is_detached]
+        started = Started(str(submitter.submission.directory), origin, followed, not patterns)
+        write_json(_temporary(_STARTED_FILE), started)
     commands.submit_matrix(submitter)
     remember(submitter.submission)
 
@@ -136,14 +133,8 @@ def follow_runs(minutes: str) -> int:
         if time.monotonic() > deadline:
             raise _OutOfTime
 
-    latest = [entry.receipt for entry in roster(submission)]
-    states = patiently(lambda: states_of(submission, latest))
-    followed = [
-        Followed(each, f"{each.name} | ")
-        for each in latest
-        if each.job_id and not each.was_finished and each.name not in started.detached
-        if each.origin == started.origin or not states[each.job_id].has_ended
-    ]
+    latest = {receipt.name: receipt for receipt in submission.receipts() if receipt.job_id}
+    followed = [Followed(latest[name], f"{name} | ") for name in started.followed]
     try:
         return 0 if follow(submission, followed, check_time) else 1
     except _OutOfTime:
@@ -186,6 +177,8 @@ def summarize(*report_arguments: str) -> None:
     if live := sum(not state.has_ended for state in states):
         message = f"{live} of {len(states)} jobs are left running. Follow them with: "
         _warn("Not finished", message + _command("status --watch", submission))
+    elif failed := sum(state.word != "COMPLETED" for state in states):
+        _warn("Not finished", f"{failed} of {len(states)} jobs did not complete.")
     if live < len(states):
         arguments = report_arguments if started.is_whole else ()
         _add_to_summary([_report(submission, arguments)])

@@ -1,4 +1,4 @@
-"""Generated workflows, put to actionlint, which also runs shellcheck on their steps."""
+"""Generated workflows, put to actionlint, which runs shellcheck too, and to `validate`."""
 
 import subprocess
 from pathlib import Path
@@ -35,6 +35,8 @@ def lint(require, jobmatrix, *specs):
     for spec, path in zip(specs, paths, strict=True):
         result = jobmatrix("render", spec, "--format", "github", "-o", path)
         assert result.status == 0, result.err
+        result = jobmatrix("validate", path, "--spec", spec)
+        assert result.status == 0, result.out + result.err
     done = subprocess.run([require("actionlint"), *paths], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 

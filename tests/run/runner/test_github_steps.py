@@ -125,6 +125,19 @@ def test_jobs_outlive_githubs_time_and_only_their_own_workflow_cancels_them(proj
     assert project.wait() == ["CANCELLED", "CANCELLED"]
 
 
+def test_it_neither_follows_nor_cancels_another_workflows_run_in_the_same_directory(project):
+    define(project, f"[[ $SEED == 1 ]] || HOME=/none\n{STEERED}", variables={"SEED": [1, 2]})
+    project.write("hold-at", 2)
+    first = Attempt(project, runs="t--box_seed1")
+    assert first.submit() == 0, first.log
+    second = Attempt(project, run_id=2, runs="t--box_seed2", resume=project.submission.directory)
+    assert (second.submit(), second.step("Follow")) == (0, 0), second.log
+    assert second.step("Cancel the jobs") == 0
+    states = [state.word for state in project.states()]
+    assert states == ["RUNNING", "PENDING", "COMPLETED", "COMPLETED"]
+    assert "2 of 4 jobs are left running" in second.summary()
+
+
 def test_a_job_gets_neither_the_inputs_nor_the_mark_by_which_github_kills(project):
     define(project, f'env >"$CHECKPOINT_DIR/env"\n{STEERED}', phases=[PHASE], nodes=(1, 2))
     attempt = Attempt(project, runs="t--box, t--box")
