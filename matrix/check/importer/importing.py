@@ -230,13 +230,11 @@ def _spec_leftovers(
 
 
 def _uneven_phases(spec: Data) -> Iterator[str]:
-    """Values with no clear majority become a list, which may hold a mistake."""
+    """Describe each list of batches or learning rates that is no full sweep, so may hold a slip."""
     gaps = spec.get("exclude", ())
     for phase in spec["phases"]:
         for key in ("global_batch", "lr"):
             if any(gap["phase"] == phase["name"] and key in gap for gap in gaps):
-                values = phase.get(key) or phase["per_gpu_batch"]
-                yield (
-                    f"phase {phase['name']} has {key} {some([str(v) for v in values])}, "
-                    "in no full sweep and with no clear majority"
-                )
+                written = key if key in phase else "per_gpu_batch"
+                values = some([str(value) for value in phase[written]])
+                yield f"phase {phase['name']} has {written} {values}, but not each on every size"

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from matrix.catalog.hardware import Gpu
 from matrix.catalog.lookup import canonical_name
 from matrix.catalog.trainers import Trainer, find_trainer
-from matrix.check.infer.job import InferredJob
+from matrix.check.infer.job import Expected, InferredJob
 from matrix.check.infer.matrix import Matrix
 from matrix.check.infer.names import short_name
 from matrix.check.infer.peers import group_by
@@ -153,7 +153,12 @@ def read_jobs(jobs: Sequence[InferredJob]) -> tuple[list[ImportedJob], dict[str,
     imported: list[ImportedJob] = []
     scalings = {}
     for phase, group in group_by(jobs, lambda job: job.phase or "1").items():
-        sound = {j: n for j in group if (n := j.intended_batch) and j.lr and not j.expected_lr}
+        batches = {job: _corrected(job.global_batch, job.expected_batch) for job in group}
+        sound = {
+            job: batch
+            for job, batch in batches.items()
+            if batch and job.lr and _corrected(job.lr, job.expected_lr) == job.lr
+        }
         scaling = find_scaling(sound)
         if scaling and all(scaling.is_followed_by(job, batch) for job, batch in sound.items()):
             scalings[phase] = scaling
@@ -170,9 +175,14 @@ def given_variables(job: InferredJob) -> Mapping[str, Value]:
     return job.description.variables if is_own_format else job.command.variables
 
 
+def _corrected(written: T | None, expected: Expected[T] | None) -> T | None:
+    """The other jobs' value in place of an outlier, unless the job may be meant to differ."""
+    return expected.value if expected and expected.severity == "error" else written
+
+
 def _imported(job: InferredJob, scaling: LrScaling | None) -> ImportedJob:
-    written, batch = read_values(job), job.intended_batch
-    lr = job.expected_lr.value if job.expected_lr else job.lr
+    written, batch = read_values(job), _corrected(job.global_batch, job.expected_batch)
+    lr = _corrected(job.lr, job.expected_lr)
     if scaling and batch:
         lr = scaling.at(batch)
         if job.lr and scaling.is_followed_by(job, batch):  # a correct rounding is no change

@@ -183,3 +183,13 @@ def test_a_job_that_cannot_run_is_left_out_so_that_the_spec_renders():
     [warning] = warnings(result)
     assert (warning.job, "64 does not divide among 24" in warning.message) == ("t-n3", True)
     assert [job.nodes for job in solve(load(result.text))] == [1, 2, 4]
+
+
+def test_a_job_that_may_be_meant_to_differ_keeps_its_batch():
+    batches = {1: 128, 2: 256, 4: 512, 8: 1024, 16: 1024}  # weak scaling, up to a largest batch
+    text = "".join(job(f"gpt-n{n}", NNODES=n, GBS=b, MBS=2, LR="1e-4") for n, b in batches.items())
+    result = imported(text)
+    assert {job.nodes: job.global_batch for job in solve(load(result.text))} == batches
+    assert "phase 1 has per_gpu_batch 8 and 16, but not each on every size" in [
+        problem.message for problem in result.problems
+    ]
