@@ -191,4 +191,7 @@ def _syntax_error(source: Source, error: Exception) -> InputError:
         place = Span(source, at, at + 1).location
     if "nesting depth" in reason:  # newer parsers look ahead, and stop first
         return _too_deep(place)
+    if source.name.lower().endswith(".json"):
+        hint = "check the commas, quotes and brackets here, and delete any comment"
+        return input_error("not valid JSON", place, hint=hint, rule="syntax")
     return input_error(f"not valid YAML: {reason}", place, hint=SYNTAX_HINT, rule="syntax")

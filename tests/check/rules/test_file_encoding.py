@@ -2,7 +2,7 @@ import pytest
 
 from matrix.check.validator.validate import validate
 from matrix.text.source import decode_source
-from tests.matrices import MEGATRON, only, sbatch
+from tests.matrices import MEGATRON, check, job, marked, only, sbatch
 
 COMMAND = f"N=8\nsrun torchrun --nnodes 2 --nproc_per_node $N \\\n  {MEGATRON}"
 
@@ -25,3 +25,10 @@ def test_a_batch_script_reads_the_same_with_a_warning(line_end, encoding, fault)
 def test_slurm_does_not_see_other_files():
     assert not report(sbatch(COMMAND)).problems
     assert not report(f"torchrun --nproc_per_node 8 {MEGATRON}\r\n", name="train.sh").problems
+
+
+def test_a_no_break_space_in_a_ci_job_s_script():
+    text = "# pasted\xa0here\n" + job(script="sbatch\xa0run.sub", GBS=64, MBS=2, LR="1e-4")
+    problem = only(check(text, ignore="unchecked"), "file-encoding", "warning")
+    assert (problem.location.line, marked(problem)) == (3, "\xa0")
+    assert not check(text.replace("sbatch\xa0", "sbatch ")).problems
