@@ -1,4 +1,4 @@
-"""What a trainer's module can say, and what it is told about a job."""
+"""The base class of a trainer's behaviour, and the context that it is given for a job."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -136,7 +136,7 @@ class Behaviour:
     def save_interval(self, context: Context) -> int | None:
         """The steps between its checkpoints, where they are known."""
         if given := context.user_flag(self.SAVE_INTERVAL_FLAG):
-            return whole_number(given)
+            return whole_number(given) or None
         is_told = context.saves and context.passes_flags and self.SAVE_INTERVAL_FLAG
         return context.save_steps if is_told else None
 

@@ -43,7 +43,7 @@ class Bridge(Behaviour):
     TOLD_BY_FLAGS = frozenset({"overlap", "etp"})
 
     def solved_flags(self, context: Context) -> Groups:
-        """A recipe may hold any layout, so all of it is stated, also what is off."""
+        """State the whole layout, also what is off, since a recipe may hold any."""
         job = context.job
         groups = _layout(job) | _recompute(job.training) | _overlap(job.training)
         groups["continues"] = when(
@@ -105,8 +105,9 @@ class Bridge(Behaviour):
                 yield Fault(f"the command has {given}", "delete that")
 
     def save_interval(self, context: Context) -> int | None:
-        given = context.user_flag("--save_interval")
-        return whole_number(given) if given else super().save_interval(context)
+        if given := context.user_flag("--save_interval"):
+            return whole_number(given) or None
+        return super().save_interval(context)
 
     def new_flags(self, context: Context) -> Words:
         # A continuing phase has always been told the length of its decay.

@@ -34,7 +34,7 @@ class CustomSwitches:
         self.context = context
 
     def groups(self, switches: Switches) -> Groups:
-        """Each is named for its condition, and replaces the base trainer's group of that name."""
+        """The flags of each switch, named for its condition so as to replace the base trainer's."""
         groups = {}
         for condition, words in switches.items():
             name = _GROUP_NAMES.get(condition, condition)
@@ -42,7 +42,7 @@ class CustomSwitches:
         return groups
 
     def is_met(self, condition: str) -> bool:
-        """All its terms must hold: a value is true or a flag is given, or after `!` it is not."""
+        """Whether all terms hold: each names a true value or a given flag, or has a `!` if not."""
         for term in condition.split():
             name = term.removeprefix("!")
             is_true = bool(self.values.get(name)) or self.context.user_gave(name)

@@ -22,7 +22,7 @@ class TrainerFlags:
     """
 
     def __init__(self, context: Context) -> None:
-        self.context, self.job, self.typed = context, context.job, context.user_flags
+        self.context, self.job = context, context.job
         trainer = self.job.trainer
         self.behaviour = behaviour = behaviour_of(trainer)
         self._custom = custom = CustomSwitches(context)
@@ -106,14 +106,15 @@ class TrainerFlags:
         starts = [n for n, word in enumerate(words) if n == 0 or FLAG.match(word)]
         for start, end in pairwise((*starts, len(words))):
             options = read_options(words[start:end], self.job.variables)
-            if not any(self._users_flag_stands(key, name, own) for name, own in options.items()):
+            if not any(self._users_flag_stands(key, name, each) for name, each in options.items()):
                 yield from words[start:end]
 
     def _users_flag_stands(self, key: str, name: str, generated: Option) -> bool:
         # Jobs that differ only in their learning rate share their flags, so it is always passed.
-        if name not in self.typed or key in RATES:
+        given = self.context.user_flags.get(name)
+        if given is None or key in RATES:
             return False
-        return key not in self.solved or same_value(self.typed[name].value, generated.value)
+        return key not in self.solved or same_value(given.value, generated.value)
 
 
 def schedule_variables(context: Context) -> dict[str, str]:

@@ -77,7 +77,7 @@ class HuggingFace(Behaviour):
         }
 
     def schedule_values(self, context: Context, schedule: JobSchedule) -> dict[str, str]:
-        """Its decay always ends at max_steps, so a phase is told the part that it covers."""
+        """The settings for the part of the curve that this phase covers, up to its max_steps."""
         job, peak = context.job, round(schedule.peak_step)
         last_step, end_step = job.last_step or 0, schedule.end_step
         options: dict[str, float] = {}
@@ -115,7 +115,7 @@ class HuggingFace(Behaviour):
 
 
 def _length_flag(context: Context) -> str:
-    """The Trainer knows no length. Its example scripts do, each by its own flag."""
+    """The script's flag for the sequence length, if it is known. The Trainer itself has none."""
     names = (PurePosixPath(word).name for word in context.words)
     known = next((_LENGTH_FLAGS[name] for name in names if name in _LENGTH_FLAGS), "")
     return next((flag for flag in _LENGTH_FLAGS.values() if context.user_gave(flag)), known)
@@ -142,7 +142,7 @@ def _check_pure_bf16(context: Context) -> Iterator[Problem]:
 
 
 def _check_data(job: Job) -> Iterator[Problem]:
-    """On resume it skips step x batch samples, as if nothing had ever changed."""
+    """Warn of data that a continuing phase skips or repeats: it always starts at step x batch."""
     if not (before := job.previous):
         return
     start = job.first_step * job.global_batch

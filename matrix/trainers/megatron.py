@@ -195,7 +195,7 @@ class Megatron(Behaviour):
 
 
 def retain_interval(job: Job, save_interval: int | None) -> int | None:
-    """Megatron keeps its latest checkpoint, and those at the multiples of this."""
+    """The steps between the checkpoints that Megatron keeps, beside its latest."""
     if not (job.keep_checkpoints and save_interval):
         return None
     if job.keep_checkpoints == 1 or not job.steps:
@@ -216,7 +216,8 @@ def _length_flags(context: Context) -> Words:
     if transition is not None:
         # A transition needs the length in samples. Megatron rounds that down to whole steps, and
         # the one sample more lets an attempt that finds the phase finished start, and end.
-        samples = (job.last_step or 0) * job.global_batch + (job.global_batch > 1)
+        spare = 1 if job.global_batch > 1 else 0
+        samples = (job.last_step or 0) * job.global_batch + spare
         return "--train-samples", str(samples), "--phase-transition-iterations", str(transition)
     if not context.passes_flags or context.user_gave(*_OWN_LENGTH) or not outgrows_its_steps(job):
         return ()
@@ -228,7 +229,7 @@ def _length_flags(context: Context) -> Words:
 
 
 def _counts_samples(context: Context) -> bool:
-    """Megatron takes its length and its schedule in one unit: samples, or steps."""
+    """Whether the job gives its length, and so also its schedule, in samples and not steps."""
     return context.user_gave("--train-samples") or "--train-samples" in _length_flags(context)
 
 

@@ -15,7 +15,7 @@ from matrix.text.problem import Problem, Severity
 
 
 class Reading(NamedTuple):
-    """Positions are in samples of this job's shuffle."""
+    """Where a job starts in its data, counted in samples of its own shuffle."""
 
     unread: int  # the first sample that no earlier phase has read
     start: int

@@ -189,7 +189,7 @@ def is_rotary(model: Model) -> bool:
 
 
 def positions(context: Context) -> int:
-    """Megatron compares this with the checkpoint's, so all phases of a run need the same."""
+    """The value of --max-position-embeddings, which must be the same in all phases of a run."""
     job = context.job
     model = job.setup.model
     longest = context.longest_seq_len if job.continues or context.is_continued else 0

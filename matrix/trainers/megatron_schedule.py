@@ -17,7 +17,7 @@ from matrix.trainers.step_schedule import number_text
 
 
 def scheduler_values(job: Job, schedule: JobSchedule, in_samples: bool) -> dict[str, str]:
-    """Megatron's scheduler counts samples. It is told them, or else steps of this job's batch."""
+    """The scheduler's settings, with lengths in samples or else in steps of this job's batch."""
     unit, samples_in_unit = ("samples", 1) if in_samples else ("steps", job.global_batch)
 
     def position(step: Fraction | int) -> int:
@@ -105,7 +105,9 @@ def _schedule_faults(text: str, job: Job) -> Iterator[tuple[str, str]]:
     group = job.pp if job.training.vpp > 1 else 1
     unit = job.micro_batch * job.dp * group
     if misfit := next((batch for batch in batches if batch % unit), None):
-        factors = f"micro batch {job.micro_batch} x dp {job.dp}" + f" x pp {group}" * (group > 1)
+        factors = f"micro batch {job.micro_batch} x dp {job.dp}"
+        if group > 1:
+            factors += f" x pp {group}"
         largest, remainder = divmod(gcd(*batches), job.dp * group)
         hint = f"use {listing(multiples_around(misfit, unit))}"
         if not remainder:

@@ -22,7 +22,7 @@ class Option(NamedTuple):
 
 
 def read_options(words: Iterable[str], variables: Mapping[str, str]) -> dict[str, Option]:
-    """By `option_name`. The last one counts, as it does for argparse."""
+    """The options among these words, by `option_name`. Of two the last counts, as in argparse."""
     expanded = [part for word in words for part in expand_word(word, variables)]
     options = {}
     for word, following in pairwise((*expanded, "--")):
@@ -35,19 +35,19 @@ def read_options(words: Iterable[str], variables: Mapping[str, str]) -> dict[str
 
 
 def expand_word(word: str, variables: Mapping[str, str]) -> list[str]:
-    """A variable that holds flags, as $EXTRA_ARGS does, gives several words."""
+    """Fill in a word's variables. One that holds flags, like $EXTRA_ARGS, gives several words."""
     text = Template(word).safe_substitute(variables) if "$" in word else word
     return text.split() if word.startswith("$") and text.startswith("--") else [text]
 
 
 def option_name(flag: str) -> str:
-    """Most parsers take dashes for underscores."""
+    """A flag in one spelling, since most parsers take dashes for underscores."""
     return flag.lstrip("+").replace("_", "-")
 
 
-def whole_number(option: Option) -> int | None:
-    """An option's value, if it is a plain count above 0."""
-    return int(option.value) if re.fullmatch("[1-9][0-9]{0,17}", option.value) else None
+def whole_number(option: Option) -> int:
+    """An option's value as a whole number, or 0 if it is not one."""
+    return int(option.value) if re.fullmatch("[0-9]{1,18}", option.value) else 0
 
 
 def values_of(flag: str, words: Iterable[str], variables: Mapping[str, str]) -> list[str]:

@@ -14,7 +14,7 @@ from matrix.text.numbers import parse_decimal
 
 
 def solved_value(job: Job, holds: str) -> str:
-    """What a setting that holds this must say. Empty if the spec leaves it open."""
+    """A solved quantity as text, such as "512" for `global_batch`. Empty if it is left open."""
     value: object
     if holds in FACTORS:
         value = job.split.quantity(holds)
@@ -30,7 +30,7 @@ def solved_value(job: Job, holds: str) -> str:
 
 
 def uneven_layout(setup: Setup) -> str:
-    """In Megatron's notation: E is the embedding, t a layer and L the loss. Empty if even."""
+    """Uneven pipeline stages as Megatron writes them (E embedding, t layer, L loss), if any."""
     if setup.has_even_stages:
         return ""
     first, *middle, last = (f"t*{layers}" if layers else "" for layers in setup.stage_layers)
@@ -53,12 +53,12 @@ def setting_values(job: Job, stated: Container[str] = ()) -> dict[Setting, str]:
     return values
 
 
-def same_value(typed: str, solved: str) -> bool:
-    """`0.0003` is `3e-4`, and `bf16` is `mixed-bf16`."""
+def same_value(given: str, solved: str) -> bool:
+    """Whether two texts mean one value, as `0.0003` and `3e-4` do, or `bf16` and `mixed-bf16`."""
     try:
-        return parse_decimal(typed) == parse_decimal(solved)
+        return parse_decimal(given) == parse_decimal(solved)
     except ValueError:
-        return typed in (solved, number_format(solved))
+        return given in (solved, number_format(solved))
 
 
 def setting_word(job: Job, setting: Setting) -> str:

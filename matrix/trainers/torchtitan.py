@@ -36,7 +36,7 @@ class _AnyVersion(Behaviour):
     CAN_INIT_FROM = True
 
     def schedule_values(self, context: Context, schedule: JobSchedule) -> dict[str, str]:
-        """It has no constant schedule, but a decay to the whole learning rate is one."""
+        """The scheduler's settings. A constant schedule is a decay to the whole learning rate."""
         job, values = context.job, step_values(schedule)
         last_step = job.last_step or 0
         ends_later = schedule.decays and values.get("decay_steps") != str(last_step)
@@ -93,7 +93,7 @@ class Torchtitan(_AnyVersion):
     TOLD_BY_FLAGS = frozenset({"vpp"})
 
     def solved_flags(self, context: Context) -> Groups:
-        """Its config file may hold any layout, so all of it is stated."""
+        """State the whole layout, since its config file may hold any."""
         job = context.job
         starts_decay = job.continues and not job.schedule
         return {
@@ -190,7 +190,7 @@ def _pipeline_flags(job: Job) -> Groups:
 
 
 def layers_per_stage(job: Job) -> int | None:
-    """torchtitan gives a rank two stages, unless it is told their size."""
+    """The layers of each pipeline stage, if a rank has more than torchtitan's default of two."""
     model = job.setup.model
     if job.vpp <= 2 or not model.heads:
         return None

@@ -77,9 +77,11 @@ def import_slurm(jobs: Sequence[InferredJob]) -> tuple[Data, list[Problem]]:
 
 
 def _sbatch_options(job: InferredJob) -> Iterator[tuple[str, Value]]:
-    """Those that the spec does not solve, by their long names. A GPU's type is asked by --gres."""
+    """The sbatch options that the spec does not solve, by long name. A GPU type becomes --gres."""
     sbatch = job.command.scheduler
-    for flag, value in sbatch.flags.items() if sbatch and sbatch.launcher == "sbatch" else ():
+    if not (sbatch and sbatch.launcher == "sbatch"):
+        return
+    for flag, value in sbatch.flags.items():
         flag = _LONG.get(flag, flag)
         is_typed = _GPU_TYPE.fullmatch(value.text) and not re.fullmatch(r"gpu:\d+", value.text)
         if flag in ("--gres", "--gpus-per-node") and is_typed:
@@ -126,7 +128,7 @@ def _is_writable(value: Value) -> bool:
 
 
 def launcher_leftovers(job: InferredJob, trace: Trace) -> Iterator[Problem]:
-    """What stands before the program, and the runner would not repeat."""
+    """Report the launchers, wrappers and options that the runner would not repeat."""
     allocations = trace.command.allocations
     sbatch = {
         name: v.text for a in allocations if a.launcher == "sbatch" for name, v in a.flags.items()

@@ -126,9 +126,10 @@ def _node_type(name: str, jobs: Sequence[ImportedJob], above: Data) -> Data:
     gpus = commonest(job.intended.gpus_per_node for job in jobs)
     gpu = commonest(job.gpu for job in jobs)
     known = find_node_type(name) if canonical_name("node_types", name) else None
+    stand_in = None if known else PLACEHOLDER_GPU
     node = {
         "nodes": sorted({job.intended.nodes for job in jobs}),
-        "gpu": gpu.name if gpu else not known and PLACEHOLDER_GPU,
+        "gpu": gpu.name if gpu else stand_in,
         "gpus": gpus,
         "tags": list(commonest(job.tags for job in jobs)),
         "variables": _shared_variables(jobs, above),
@@ -156,16 +157,16 @@ def _phase(name: str, jobs: Sequence[ImportedJob], scaling: LrScaling | None, ab
         if (used := [job.intended.micro_batch for job in some if job.intended.micro_batch])
     }
     texts = [rate.text for rate in rates]
-    scales = scaling and scaling.scales
+    lr_scaling = None
+    if scaling and scaling.scales:
+        lr_scaling = {"rule": scaling.rule, "base_batch": scaling.base_batch}
     one_ceiling = len(set(ceilings.values())) == 1
     phase = {
         "name": name,
         "seq_len": commonest(job.intended.seq_len for job in jobs),
         key: batches if len(batches) > 1 else batches[0],
         "lr": texts if len(texts) > 1 else texts[0],
-        "lr_scaling": scaling
-        and scales
-        and {"rule": scaling.rule, "base_batch": scaling.base_batch},
+        "lr_scaling": lr_scaling,
         **_length(jobs),
         "max_micro_batch": max(ceilings.values()) if one_ceiling else ceilings,
         "variables": _shared_variables(jobs, above),
@@ -234,10 +235,8 @@ def _pins(
         ceiling = ceiling if isinstance(ceiling, int) else ceiling.get(intended.node_type, 0)
         sizes = micro_batches(trainer, job.per_gpu_batch or 1)
         fixed = {key: value for key in varying if (value := getattr(intended.training, key))}
-        if intended.micro_batch not in (
-            None,
-            max((s for s in sizes if s <= ceiling), default=None),
-        ):
+        solvers_choice = max((size for size in sizes if size <= ceiling), default=None)
+        if intended.micro_batch not in (None, solvers_choice):
             fixed["micro_batch"] = intended.micro_batch
         if fixed:
             pin = {

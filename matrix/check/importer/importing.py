@@ -1,4 +1,4 @@
-"""From a CI file or a folder of scripts to a spec, proved by rendering it and reading that back."""
+"""Turn a CI file or a folder of scripts into a spec, and prove it by rendering it again."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -55,7 +55,7 @@ class ImportResult:
 
 @dataclass(frozen=True, slots=True)
 class _Draft:
-    """It holds nothing that keeps a file's tree alive while the proof builds another."""
+    """A spec to be proved. It holds no parsed file, whose memory the proof needs for its own."""
 
     spec: Data
     jobs: list[ImportedJob]
@@ -66,7 +66,7 @@ class _Draft:
 
 
 def import_matrix(file: File, options: Options, workload: str | None = None) -> ImportResult:
-    """Raises JobmatrixError when the file has no job from which a spec could be made."""
+    """Make a spec of a file's jobs. Raises JobmatrixError if a spec could hold none of them."""
     origin = f"Imported by jobmatrix from {Path(os.path.realpath(name_of(file))).name}."
     with collector_paused():
         draft, proof = _proven_draft(lambda attempt: _draft(file, options, workload, attempt))
@@ -111,7 +111,7 @@ def _errors(proof: Proof) -> list[Problem]:
 
 
 def _each_once(problems: Sequence[Problem]) -> list[Problem]:
-    """A line that several scripts have alike is reported in the first."""
+    """Merge the reports of a line that several scripts have alike into the first script's."""
 
     def identity(problem: Problem) -> object:
         place = problem.location
@@ -140,7 +140,7 @@ def _still_to_add(spec: Data, jobs: list[ImportedJob]) -> Iterator[str]:
 
 
 def _read(file: File, options: Options) -> Matrix:
-    """Of a directory's CI files and folders of scripts, the one with the most jobs."""
+    """Read the file. Of a directory, take the CI file or folder of scripts with the most jobs."""
     inputs = Inputs([file])
     matrices = inputs.read(options, {})
     if not matrices:
@@ -166,9 +166,9 @@ def _draft(file: File, options: Options, workload: str | None, attempt: Attempt)
     if not runnable:
         message = "no job has a size, a batch and a learning rate that a spec can hold"
         reasons = [p for p in found if p.severity == "error" or p.rule == "unchecked"]
-        raise JobmatrixError(
-            *reasons, *[Problem("import", "error", message, place)] * bool(read.jobs)
-        )
+        if read.jobs:
+            reasons.append(Problem("import", "error", message, place))
+        raise JobmatrixError(*reasons)
     written = [job for job in written if job.name in by_name]
     kept = [job for job in written if job.name in runnable]
     folder = None if isinstance(file, Source) or not Path(file).is_dir() else Path(file)
@@ -188,10 +188,9 @@ def _draft(file: File, options: Options, workload: str | None, attempt: Attempt)
         variants = None if point else as_variants(grid, trainer, jobs, scalings)
         names = {job.name for job in jobs}
         drafts[point] = variants or grid, [job for job in written if job.name in names]
-        problems += _spec_leftovers(grid, jobs, keeps_variables=variants is not None)
-        for message in () if variants else _uneven_phases(grid):
-            hint = "check that each is meant"
-            problems.append(Problem("import-uneven", "warning", message, place, hint=hint))
+        problems += _hardware_left_out(grid, jobs)
+        if not variants:
+            problems += [*_variables_left_out(grid, jobs), *_uneven_phases(grid, place)]
     spec = join_points(drafts) | launch.keys
     if attempt.has_model and (model := import_model(kept)):
         spec = {key: spec[key] for key in ("version", "name")} | {"model": model} | spec
@@ -213,13 +212,13 @@ def _importable(
     return jobs, [job for job in jobs if job.divides and job.intended.phase in with_lr], scalings
 
 
-def _spec_leftovers(
-    spec: Data, jobs: Sequence[ImportedJob], keeps_variables: bool
-) -> Iterator[Problem]:
-    """What these jobs have, and the spec has no place for."""
-    for name, job in () if keeps_variables else lost_variables(spec, jobs).items():
+def _variables_left_out(spec: Data, jobs: Sequence[ImportedJob]) -> Iterator[Problem]:
+    for name, job in lost_variables(spec, jobs).items():
         hint = "it follows neither the node type nor the phase"
         yield left_out(f"the variable {name}", job.location, hint)
+
+
+def _hardware_left_out(spec: Data, jobs: Sequence[ImportedJob]) -> Iterator[Problem]:
     node_types = spec["node_types"]
     for job in jobs:
         if list(job.tags) != node_types[job.intended.node_type].get("tags", []):
@@ -229,12 +228,16 @@ def _spec_leftovers(
         yield Problem("import-left-out", "note", message, hint="correct `gpu:` in the spec")
 
 
-def _uneven_phases(spec: Data) -> Iterator[str]:
-    """Describe each list of batches or learning rates that is no full sweep, so may hold a slip."""
+def _uneven_phases(spec: Data, place: Location) -> Iterator[Problem]:
+    """Warn of each list of batches or learning rates that is no full sweep: one may be a slip."""
     gaps = spec.get("exclude", ())
     for phase in spec["phases"]:
         for key in ("global_batch", "lr"):
             if any(gap["phase"] == phase["name"] and key in gap for gap in gaps):
                 written = key if key in phase else "per_gpu_batch"
                 values = some([str(value) for value in phase[written]])
-                yield f"phase {phase['name']} has {written} {values}, but not each on every size"
+                message = (
+                    f"phase {phase['name']} has {written} {values}, but not each on every size"
+                )
+                hint = "check that each is meant"
+                yield Problem("import-uneven", "warning", message, place, hint=hint)

@@ -53,7 +53,7 @@ class JobValues(NamedTuple):
 
     @property
     def grid_cell(self) -> tuple[object, ...]:
-        """A spec has at most one job for each of these."""
+        """The values that identify a job: a spec has at most one job with all of them."""
         return *self.size, self.gpus_per_node, self.global_batch, self.lr
 
     def by_key(self) -> dict[str, object]:
@@ -87,7 +87,7 @@ class ImportedJob:
 
 
 def _workloads(matrix: Matrix) -> dict[str, list[InferredJob]]:
-    """By each workload's name, its jobs whose size is known."""
+    """The jobs whose size is known, by the name of their workload."""
     by_name: dict[str, list[InferredJob]] = {}
     for jobs in matrix.workloads:
         stem = _workload_name(matrix, jobs[0])
@@ -100,7 +100,7 @@ def _workloads(matrix: Matrix) -> dict[str, list[InferredJob]]:
 
 
 def choose_workload(matrix: Matrix, wanted: str | None) -> tuple[str, list[InferredJob]]:
-    """A spec has one workload and one trainer: the one asked for, or else the largest."""
+    """Choose the workload asked for, or else the largest, and its jobs of the commonest trainer."""
     by_name = _workloads(matrix)
     if wanted is not None and wanted not in by_name:
         message = f"the file has no workload {quoted(wanted)}"
@@ -142,7 +142,7 @@ def read_values(job: InferredJob) -> JobValues:
 
 
 def _node_type_name(job: InferredJob) -> str:
-    """`8xa100`, or `gpu8` if the GPU is not known."""
+    """Make up a name for a node type: `8xa100`, or `gpu8` if the GPU is not known."""
     if job.gpu:
         return f"{job.gpus_per_node}x{job.gpu.name.partition('-')[0]}"
     return f"gpu{job.gpus_per_node}"
@@ -215,7 +215,9 @@ def kept_variables(job: InferredJob) -> dict[str, str]:
         if name not in solved and name not in _DERIVED and not name.startswith("JOBMATRIX_")
         if not is_credential(name)
     }
-    for quantity, value in job.settings.items() if not job.command.is_direct else ():
+    if job.command.is_direct:
+        return variables
+    for quantity, value in job.settings.items():
         # A script that cannot be seen may read a setting under the name that it has now.
         setting = spec_trainer(job).setting(quantity)
         if setting and value.name in given and setting.variable not in ("", value.name):
@@ -268,7 +270,7 @@ def left_out(
 
 
 def file_leftovers(matrix: Matrix, jobs: Sequence[InferredJob]) -> Iterator[Problem]:
-    """What the files hold beside these jobs' settings and commands."""
+    """Report what the files hold beside these jobs' settings and commands, as a spec drops it."""
     document, taken = matrix.documents[0], {job.name for job in jobs}
     whole, training = Location(matrix.name), {job.name for job in matrix.jobs}
     if others := [each.job.name for each in matrix.commands if each.job.name not in training]:

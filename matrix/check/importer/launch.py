@@ -53,7 +53,10 @@ def import_launch(
     secrets: Secrets,
     attempt: Attempt,
 ) -> ImportedLaunch:
-    """`others` are all the training jobs of the same files, and `folder` the one that was given."""
+    """Work out a spec's `launch`, `slurm` and `schedule` from the scripts of these jobs.
+
+    `others` are all the training jobs of the same files, and `folder` is the one that was given.
+    """
     first = jobs[0]
     if first.is_generated:
         return ImportedLaunch(problems=list(_lost_from_generated(jobs)))
@@ -93,7 +96,7 @@ def import_launch(
 
 
 def _starts_a_trainer(job: InferredJob) -> bool:
-    """False for a program that is not seen, which may well submit the job or launch its ranks."""
+    """Whether the script starts the trainer itself, and not a program that may launch it."""
     command = job.command
     is_launched = command.launcher or command.step or command.program.endswith(".py")
     return command.is_direct and bool(is_launched or (command.main and command.main.flags))
@@ -176,7 +179,7 @@ def _solved_texts(job: InferredJob, jobs: Sequence[InferredJob]) -> dict[str, st
 
 
 def _launcher(jobs: Sequence[InferredJob]) -> str | None:
-    """None for torchrun, which stands in for the launchers like it."""
+    """The spec's `launcher`, or None for the trainer's default. torchrun replaces its like."""
     if all(tasks_are_ranks(job.command) for job in jobs):
         return "srun"
     if not any(job.command.launcher for job in jobs):
@@ -185,7 +188,7 @@ def _launcher(jobs: Sequence[InferredJob]) -> str | None:
 
 
 def _variables(scripts: Sequence[Script], differences: Differences) -> list[dict[str, str]]:
-    """Each job's own, as text that expands: `run_${NUM_NODES}n`, with `$$` for a dollar sign."""
+    """Each job's variables, as text that expands: `run_${NUM_NODES}n`, with `$$` for a `$`."""
     escaped = [
         {name: text.replace("$", "$$") for name, text in s.variables.items()} for s in scripts
     ]

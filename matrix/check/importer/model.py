@@ -41,7 +41,9 @@ def import_model(jobs: Sequence[InferredJob]) -> str | Data | None:
         model = resolve_model(shape, Path())
     except InputError:
         return None
-    for known in all_models() if "vocab" in shape else ():
+    if "vocab" not in shape:
+        return shape
+    for known in all_models():
         if all(getattr(known, key) == getattr(model, key) for key in _COMPARED):
             return known.name
     return shape

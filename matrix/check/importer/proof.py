@@ -155,18 +155,16 @@ def _compare_words(
         return flag == new_flag and is_solved and (has_other_values or same_value(value, new_value))
 
     changes = []
-    for kind, start, end, new_start, new_end in SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
+    matcher = SequenceMatcher(a=old, b=new, autojunk=False)
+    for kind, start, end, new_start, new_end in matcher.get_opcodes():
         before, after = old[start:end], new[new_start:new_end]
         if kind == "equal" or (len(before) == len(after) and all(map(is_the_same, before, after))):
             continue
         lost, gained = quoted(" ".join(before)), quoted(" ".join(after))
-        changes.append(
-            {"delete": f"loses {lost}", "insert": f"gains {gained}"}.get(
-                kind, f"has {gained} for {lost}"
-            )
-        )
+        if before and after:
+            changes.append(f"has {gained} for {lost}")
+        else:
+            changes.append(f"loses {lost}" if before else f"gains {gained}")
     if changes:
         message = f"in the spec, this command {some(changes)}"
         hint = "a spec has one command for all its jobs; import this one by itself"

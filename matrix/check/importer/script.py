@@ -36,7 +36,7 @@ _NAME = re.compile(r"[A-Za-z_]\w*")
 
 @dataclass(kw_only=True)
 class Script:
-    """Solved values are the spec's variables in all of it."""
+    """One job's command, setup and variables, with the spec's variables for the solved values."""
 
     job: InferredJob
     trace: Trace
@@ -75,7 +75,7 @@ def trace_job(job: InferredJob, programs: Collection[str], folder: Path | None) 
 
 
 def _is_same_launch(traced: Command, read: Command) -> bool:
-    """One script may launch several jobs. They differ in a value that both readings know."""
+    """Whether two readings are of one launch, as they agree in each value that both know."""
 
     def values(command: Command) -> dict[object, Value]:
         counts = [
@@ -112,12 +112,15 @@ def _solved_flags(job: InferredJob) -> dict[str, str]:
 
 
 def _is_at(one: Span | None, other: Span) -> bool:
-    """By name and offset, since two readings of a file have spans of their own."""
+    """Whether two spans start at one place, even if they come from two readings of the file."""
     return one is not None and (one.source.name, one.start) == (other.source.name, other.start)
 
 
 class ScriptImporter:
-    """`solved` has, for each quantity that the spec will solve, the code that gives its value."""
+    """Turns a traced launch into a Script.
+
+    `solved` has, for each quantity that the spec will solve, the code that gives its value.
+    """
 
     def __init__(
         self, job: InferredJob, trace: Trace, solved: dict[str, Part], secrets: Secrets
@@ -140,7 +143,7 @@ class ScriptImporter:
         self._problems: list[Problem] = []
 
     def script(self, also_needed: str) -> Script:
-        """`also_needed` is further shell text, whose variables the setup lines must export."""
+        """Make the Script. Its setup also exports the variables that `also_needed` uses."""
         words = list(self._writable_words())
         command = self._with_solved_values(words)
         variables, exports, exported = self._environment()
@@ -197,7 +200,8 @@ class ScriptImporter:
         parts: list[Part] = []
         for part in word:
             done = 0
-            for name, start, end in self._secrets.places(part.text) if part.kind == "text" else ():
+            secrets = self._secrets.places(part.text) if part.kind == "text" else []
+            for name, start, end in secrets:
                 self._drop_secret(name, part.place)
                 parts += (Part(part.text[done:start]), reference(name))
                 done = end
@@ -219,14 +223,18 @@ class ScriptImporter:
 
     def _solved_part(self, part: Part) -> Part:
         """The spec's variable, wherever the script uses the value that it stands for."""
-        for value, code in self._places if part.kind == "text" else ():
+        if part.kind != "text":
+            return part
+        for value, code in self._places:
             if part.text == value.text and _is_at(part.place, value.place):
                 return code
         return part
 
     def _given_part(self, part: Part) -> Part:
-        """A pipeline's variable stays a variable in the command, since the spec keeps it too."""
-        for name in self._kept_variables if part.kind == "text" else ():
+        """Put a pipeline's variable back in the place of its value, since the spec keeps it."""
+        if part.kind != "text":
+            return part
+        for name in self._kept_variables:
             value = given_variables(self._job)[name]
             if part.text == value.text and _is_at(part.place, value.place):
                 return reference(name)

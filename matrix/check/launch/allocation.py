@@ -112,7 +112,7 @@ def _check_node_count(invocation: Invocation) -> Iterator[Problem]:
 
 
 def _check_every_node_starts(invocation: Invocation) -> Iterator[Problem]:
-    """A scheduler runs the script on the job's first node, so a launcher there needs srun."""
+    """Report a launcher that waits for several nodes, but is started on the first only."""
     launcher, scheduler = invocation.launcher, invocation.scheduler
     if not (launcher and scheduler) or _runs_on_every_node(invocation):
         return
@@ -180,7 +180,7 @@ def _check_ranks_per_node(invocation: Invocation) -> Iterator[Problem]:
 
 
 def _check_lightning(invocation: Invocation) -> Iterator[Problem]:
-    """Under Slurm, Lightning starts no process itself, and takes each task for a rank."""
+    """Compare Lightning's counts with srun's, since under Slurm it takes each task for a rank."""
     step, devices = invocation.step, count_of(invocation.lightning("devices"))
     if not (step and devices) or invocation.launcher:
         return
@@ -196,7 +196,7 @@ def _check_lightning(invocation: Invocation) -> Iterator[Problem]:
 
 
 def _check_world_size(invocation: Invocation) -> Iterator[Problem]:
-    """WORLD_SIZE must count the ranks, or the nodes as on some clusters. torchrun sets its own."""
+    """Report a WORLD_SIZE that counts neither srun's ranks nor, as on some clusters, its nodes."""
     stated, nodes = count_of(invocation.variables.get("WORLD_SIZE")), _known_nodes(invocation)
     if stated and nodes and tasks_are_ranks(invocation):
         each = ranks_per_node(invocation.step, nodes.number)

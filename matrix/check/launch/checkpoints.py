@@ -36,7 +36,7 @@ class _Paths(NamedTuple):
 
 
 def check_own_directory(solution: Solution) -> Iterator[Problem]:
-    """A CHECKPOINT_DIR among the spec's variables must be another one for each run."""
+    """Report a CHECKPOINT_DIR among the spec's variables that two runs would share."""
     first_users: dict[object, Job] = {}
     for job in solution:
         if "CHECKPOINT_DIR" not in job.variables:
@@ -68,7 +68,7 @@ def _directory(job: Job) -> frozenset[tuple[str, str | None]]:
 
 
 def check_shared_directories(launches: Sequence[FollowedJob]) -> Iterator[Problem]:
-    """Two runs that are told one directory overwrite, or resume, each other's checkpoints."""
+    """Report two runs whose trainers save in one directory, and so mix their checkpoints."""
     first_users: dict[str, Job] = {}
     for launch in launches:
         for invocation in launch.invocations[-1:]:
@@ -103,7 +103,7 @@ def _is_one_path(path: Value, launch: FollowedJob) -> bool:
 def check_phases(
     launches: Sequence[FollowedJob], launched: Callable[[str], FollowedJob], jobs: Mapping[str, Job]
 ) -> Iterator[Problem]:
-    """A phase that does not continue the one before must not resume from its checkpoint."""
+    """Report a phase that does not continue the one before, but resumes from its checkpoint."""
     for launch in launches:
         job = launch.job
         if job.continues or job.trainer.counts_on or not job.needs or job.needs not in jobs:
@@ -133,7 +133,7 @@ def _resumes_from(launch: FollowedJob, before: FollowedJob) -> Severity | None:
 
 
 def check_progress_path(launch: FollowedJob, invocation: Invocation) -> Iterator[Problem]:
-    """A job that restarts or is continued must save where its progress is read."""
+    """Report a job that restarts or is continued, but does not save where its progress is read."""
     job, spec = launch.job, launch.spec
     if spec.launch.progress or not job_flags(spec, job, {}).context.saves:
         return
@@ -159,7 +159,7 @@ def check_progress_path(launch: FollowedJob, invocation: Invocation) -> Iterator
 
 
 def check_trial_directory(launch: FollowedJob, invocation: Invocation) -> Iterator[Problem]:
-    """A short run must not save where the real run does, which would then resume from it."""
+    """Report a short run that saves where the real run does, which would then resume from it."""
     if not launch.job.is_trial:
         return
     save = _paths(launch, invocation).save

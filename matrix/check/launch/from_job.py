@@ -41,7 +41,7 @@ class FollowedJob(NamedTuple):
 
 
 def launch_of(spec: Spec, job: Job, sbatch_options: Sequence[str]) -> FollowedJob:
-    """Raises InputError if the user's shell is past one of the reader's limits."""
+    """Follow a job to its trainer. Raises InputError if its shell is past the reader's limits."""
     if not own_shell.has_shell(spec):
         commands = [_plain_command(spec, job)] if spec.launch.command else []
         return FollowedJob(spec, job, [_invocation(job, command, []) for command in commands])

@@ -13,7 +13,7 @@ _SIZE_TOLERANCE = 1.3  # names round, and some leave the embeddings out
 
 
 def names_another_model(name: str, model: Model) -> bool:
-    """By the catalog if it knows the name, and otherwise by a size in it, such as `70b`."""
+    """Whether the name is another model's, by the catalog or else by a size in it such as `70b`."""
     parameters = count_parameters(model)
     if known := canonical_name("models", name.replace("_", "-")):
         other = find_model(known)

@@ -145,7 +145,7 @@ def _stays_on_first_node(launch: FollowedJob, invocation: Invocation) -> bool:
 
 
 def _check_changed_size(job: Job, invocation: Invocation) -> Iterator[Problem]:
-    """Setup lines and wrappers must leave the job its GPUs."""
+    """Report setup lines or wrappers that change how many GPUs the trainer gets."""
     visible = granted_gpus(invocation, job.nodes)
     too_few = visible if visible and visible.number < job.gpus_per_node else None
     for gpus in (count_of(invocation.variables.get("GPUS_PER_NODE")), too_few):
@@ -160,7 +160,7 @@ def _check_changed_size(job: Job, invocation: Invocation) -> Iterator[Problem]:
 
 
 def check_command(solution: Solution, launches: Sequence[FollowedJob]) -> Iterator[Problem]:
-    """jobmatrix starts a launch.command's ranks, unless the launcher is `single`."""
+    """Report a launch.command that starts ranks of its own, where jobmatrix starts them already."""
     spec, widest = solution.spec, max(solution, key=lambda job: (job.nodes, job.gpus))
     is_single = own_shell.launcher_of(spec, solution.jobs) == "single"
     commands, used = (launches[0].commands, launches[0].used) if launches else ((), ())
@@ -184,10 +184,11 @@ def check_command(solution: Solution, launches: Sequence[FollowedJob]) -> Iterat
 def _check_single(
     solution: Solution, widest: Job, inner: Sequence[Allocation], exported: Collection[str]
 ) -> Iterator[Problem]:
-    typed = read_options(solution.launch(widest).words, {})
+    """Report a command that gets one process a node, and does not use all the job's GPUs."""
+    user_flags = read_options(solution.launch(widest).words, {})
     is_told = (
         any(each.nodes for each in inner)
-        or any(flag in typed for flag in _NODE_COUNT_FLAGS)
+        or any(flag in user_flags for flag in _NODE_COUNT_FLAGS)
         or "PET_NNODES" in (*exported, *widest.variables)
     )
     if widest.nodes > 1 and not is_told:

@@ -31,6 +31,7 @@ def _problem(severity: Severity, message: str, hint: str = "", key: str = "") ->
 
 
 def check_replaced_variables(solution: Solution) -> Iterator[Problem]:
+    """Warn of a variable of the spec that the runner sets anew."""
     trainer = solution.spec.trainer
     for name in ("MASTER_ADDR", *(["DEEPSPEED_CONFIG"] if trainer.config_flag else [])):
         if any(name in job.variables for job in solution):
@@ -78,6 +79,7 @@ def check_constants(launches: Sequence[FollowedJob]) -> Iterator[Problem]:
 
 
 def _check_dropped(launch: FollowedJob, command: Command) -> Iterator[Problem]:
+    """Report the solved settings that reach the program neither as a flag nor as a variable."""
     spec, job = launch.spec, launch.job
     trainer, given = job.trainer, own_shell.given_settings(job, command)
     program = _program_text(spec, command.program)
@@ -86,7 +88,7 @@ def _check_dropped(launch: FollowedJob, command: Command) -> Iterator[Problem]:
         return
     if spec.launch.command and (trainer.config_flag or trainer.recipe):
         return  # a generated file carries the values
-    typed = {option_name(flag) for flag in command.flags}
+    user_flags = {option_name(flag) for flag in command.flags}
     missed = {}
     for setting, value in setting_values(job).items():
         switches = read_options(setting.switches.get(solved_value(job, setting.holds), ()), {})
@@ -94,7 +96,9 @@ def _check_dropped(launch: FollowedJob, command: Command) -> Iterator[Problem]:
         is_read = setting.variable in launch.used or setting.variable in (program or "")
         is_needed = setting.flag or setting.key or switches or program is not None
         is_moot = setting.holds in _SAID_BY_SLURM or value == str(setting.default)
-        if is_needed and not (is_read or is_moot or setting.holds in given or typed & stand_ins):
+        if is_needed and not (
+            is_read or is_moot or setting.holds in given or user_flags & stand_ins
+        ):
             missed[setting.holds] = f"${setting.variable} ({value})"
     # Any two of the global batch, the micro batch and the gradient steps give the third.
     held = [s.holds for s in trainer.settings if s.holds in FACTORS and s.holds not in missed]
@@ -119,8 +123,10 @@ def check_published_script(solution: Solution) -> Iterator[Problem]:
     """Check a launch.script that is not there, by guessing that it is the trainer's own."""
     trainer = solution.spec.trainer
     constants, name = trainer.script_constants, f"{trainer.name}'s published script"
+    if not constants:
+        return
     agreeing: dict[str, None] = {}
-    for job in solution if constants else ():
+    for job in solution:
         if job.phase not in constants:
             message = f"{name} knows only phases {listing(constants, 'and')}, not {job.phase}"
             yield _problem("warning", message, "rename the phase, or use launch.command")

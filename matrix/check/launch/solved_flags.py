@@ -18,7 +18,8 @@ from matrix.text.problem import Problem, Severity
 from matrix.text.wording import listing
 from matrix.trainers.checks import check_against_job, check_command_is_complete
 from matrix.trainers.checks.torchtitan import DECAY_LENGTH_FLAG, check_decay_length, model_in_config
-from matrix.trainers.options import Option, option_name, read_options
+from matrix.trainers.checks.user_flags import about_option
+from matrix.trainers.options import Option, option_name, read_options, whole_number
 from matrix.trainers.settings import same_value, solved_value
 
 _OFF = ("false", "no", "0")
@@ -34,7 +35,7 @@ class FlagCheck:
     def __init__(self, spec: Spec, job: Job, followed: Mapping[str, Option] | None = None) -> None:
         self.spec, self.job, self.trainer = spec, job, job.trainer
         self.flags = job_flags(spec, job, followed)
-        self.user_flags, self.is_followed = self.flags.typed, followed is not None
+        self.user_flags, self.is_followed = self.flags.context.user_flags, followed is not None
         self.adds_flags = spec.launch.flags and not self.is_followed
         overriding = self.flags.options(self.flags.solved) if self.adds_flags else {}
         self.in_force = {k: option for k, option in self.user_flags.items() if k not in overriding}
@@ -58,12 +59,8 @@ class FlagCheck:
             yield from self._model_name()
 
     def _problem(self, severity: Severity, name: str, rest: str, hint: str) -> Problem:
-        option = self.user_flags[name]
-        if "$" in option.value:  # it is known only when the job runs
-            severity = "warning"
         subject = "the trainer gets" if self.is_followed else "the command has"
-        message, key = f"{subject} {option}, {rest}", f"{option.flag} {option.location}"
-        return Problem("launch", severity, message, option.location, hint=hint, key=key)
+        return about_option(self.user_flags[name], severity, rest, hint, subject)
 
     def left_out(self) -> Iterator[Problem]:
         """Note the flags that the estimates assume, and that the user's shell does not pass."""
@@ -77,14 +74,14 @@ class FlagCheck:
             yield Problem("launch", "note", message, key="left out")
 
     def _overridden(self) -> Iterator[Problem]:
+        """Warn of a user's flag that has no effect, since a generated one follows it."""
         # The schedule that a user types is the first phase's, so a later one may replace it unsaid.
         groups = {
             k: words for k, words in self.flags.solved.items() if "continues" not in k.split()
         }
         for name, passed in self.flags.options(groups).items():
-            if name in self.user_flags and not same_value(
-                self.user_flags[name].value, passed.value
-            ):
+            given = self.user_flags.get(name)
+            if given and not same_value(given.value, passed.value):
                 hint = "delete it, or set launch.flags to false"
                 yield self._problem("warning", name, f"but {passed} is passed after it", hint)
 
@@ -114,13 +111,15 @@ class FlagCheck:
         own = read_options(flags_of(key, solved), {})
         for choice in CHOICES[key]:
             # The first flag of a choice selects it, and the others only refine it.
-            for name, switch in list(read_options(flags_of(key, choice), {}).items())[:1]:
-                option = self.in_force.get(name)
-                if option and _turns_on(option, switch) and not _turns_on(option, own.get(name)):
-                    hint = f"delete it, or set {key} to {choice} under training"
-                    rest = f"but the job is solved for {key} {solved}"
-                    is_wrong = key == "precision" and self._contradicts_precision(choice)
-                    yield self._problem("error" if is_wrong else "warning", name, rest, hint)
+            switches = read_options(flags_of(key, choice), {})
+            name = next(iter(switches), "")
+            if not (option := self.in_force.get(name)):
+                continue
+            if _turns_on(option, switches[name]) and not _turns_on(option, own.get(name)):
+                hint = f"delete it, or set {key} to {choice} under training"
+                rest = f"but the job is solved for {key} {solved}"
+                is_wrong = key == "precision" and self._contradicts_precision(choice)
+                yield self._problem("error" if is_wrong else "warning", name, rest, hint)
 
     def _contradicts_precision(self, choice: str) -> bool:
         """Whether it is fp16 for bf16 or the reverse, where both are passed or the spec chose."""
@@ -130,6 +129,7 @@ class FlagCheck:
         return formats == _HALF_FORMATS and (self.adds_flags or is_stated)
 
     def _unplanned(self) -> Iterator[Problem]:
+        """Warn of a flag that changes the memory or the speed in a way that was not estimated."""
         planned = self.flags.options(self.flags.solved | self.flags.defaults)
         for flag, changed in self.trainer.unplanned_flags.items():
             option = self.user_flags.get(name := option_name(flag))
@@ -153,23 +153,24 @@ class FlagCheck:
         job, limit_min = self.job, self.job.time_limit_min
         if not (job.restarts and job.speed and limit_min) or self.trainer.saves_on_signal:
             return
-        for name, own in self.flags.options(self.flags.defaults).items():
-            steps = self.user_flags[name].value if name in self.user_flags else ""
-            is_interval = own.value == str(job.save_steps) and steps.isdecimal() and len(steps) < 20
-            if is_interval and int(steps) * job.speed.step_s > limit_min * 60:
+        for name, default in self.flags.options(self.flags.defaults).items():
+            if name not in self.user_flags or default.value != str(job.save_steps):
+                continue
+            if whole_number(self.user_flags[name]) * job.speed.step_s > limit_min * 60:
                 rest = f"which outlasts an attempt of {as_words(limit_min)}, so none would save"
                 yield self._problem("warning", name, rest, f"delete it, to get {job.save_steps:,}")
 
     def _shape(self) -> Iterator[Problem]:
-        flags, typed, model = self.flags, self.user_flags, self.job.setup.model
+        """Report the user's flags that build another model than the spec's."""
+        flags, given, model = self.flags, self.user_flags, self.job.setup.model
         own, hint = flags.options(flags.shape), "delete it, or change the spec's model"
         for name, option in own.items():
             is_plain = option.value.isalnum()  # a pattern of layers has many spellings
-            if name in typed and is_plain and not same_value(typed[name].value, option.value):
+            if name in given and is_plain and not same_value(given[name].value, option.value):
                 yield self._problem("error", name, f"but {model.name} has {option.value}", hint)
         for name in flags.foreign_model_flags():
             # A switch may have no effect; a size contradicts the model's own.
-            severity: Severity = "error" if typed[name].value.isdecimal() else "warning"
+            severity: Severity = "error" if given[name].value.isdecimal() else "warning"
             yield self._problem(severity, name, f"but {model.name} is not built so", hint)
         lacking = flags.unbuilt_traits()
         if lacking and self.adds_flags:
@@ -178,7 +179,8 @@ class FlagCheck:
 
     def _decay_length(self) -> Iterator[Problem]:
         """Report a length of the decay in torchtitan's config file, unless a flag replaces it."""
-        config, context = self.flags.context.user_flag("--job.config_file"), self.flags.context
+        context = self.flags.context
+        config = context.user_flag("--job.config_file")
         added = self.flags.options(self.flags.added()) if self.adds_flags else {}
         is_replaced = option_name(DECAY_LENGTH_FLAG) in {*added, *self.user_flags}
         if config and not is_replaced and (found := find_file(self.spec, config.value)):

@@ -20,6 +20,7 @@ _NAMING_FLAG = re.compile(r"-.*(config|deepspeed|cfg|recipe|yaml).*", re.IGNOREC
 _DESCRIBES_SOMETHING_ELSE = re.compile(
     r"model|bert|token|data|vocab|vision|lora|peft|prompt|valid|eval|quant|log|config_name"
 )
+_MOST_CONFIGS = 4  # of one command
 _NULL = ("null", "Null", "NULL", "None", "~", "")
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")  # OmegaConf's
 # A variable of the environment with a default, as Primus and OmegaConf write it.
@@ -131,8 +132,10 @@ class ConfigReader:
 
     def top_keys(self, source: Source) -> dict[str, str]:
         """The top-level keys, each mapped to `script` if it looks like a CI job."""
-        root, keys = self._root(source), {}
-        for key, node in root.pairs if root else ():
+        if not (root := self._root(source)):
+            return {}
+        keys = {}
+        for key, node in root.pairs:
             inner = node.items[::2] if isinstance(node, yaml.Mapping) else ()
             is_job = any(getattr(each, "text", "") in ("script", "extends") for each in inner)
             keys[getattr(key, "text", "")] = "script" if is_job else ""
@@ -158,12 +161,10 @@ class ConfigReader:
         configs = [_config(name, formats[name], values, flags) for name, values in named if name]
         for config in list(configs):
             path = config.values.get("deepspeed")  # the Hugging Face Trainer's
-            if (
-                path
-                and path.text.endswith(".json")
-                and (source := self._project.find(self._project.root / path.text))
-            ):
-                configs += self.describe([self.values(source)], {})[:1] * (len(configs) < 4)
+            if not (path and path.text.endswith(".json")) or len(configs) >= _MOST_CONFIGS:
+                continue
+            if source := self._project.find(self._project.root / path.text):
+                configs += self.describe([self.values(source)], {})[:1]
         return sorted(configs, key=lambda config: config.format == "deepspeed")
 
 

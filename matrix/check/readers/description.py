@@ -88,7 +88,8 @@ class Allocation(NamedTuple):
 
     @property
     def counts(self) -> tuple[Value | None, ...]:
-        return self[1:7]
+        gpus = self.gpus_per_node, self.gpus
+        return self.nodes, *gpus, self.ranks_per_node, self.ranks, self.gpus_per_rank
 
 
 class Gap(NamedTuple):

@@ -1,4 +1,4 @@
-"""The list of readers."""
+"""Choose the reader for a file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,7 +25,7 @@ def may_hold_jobs(path: Path) -> bool:
 def read_document(
     source: Source, edited: Mapping[str, Source] | None = None, folder: Path | None = None
 ) -> Document:
-    """Raises InputError when a file cannot be read at all, or is past a limit.
+    """Read a file in its format. Raises InputError if it is unreadable, or past a limit.
 
     `edited` stands in for files on disk, by real path, while fixes are tried out. `folder` is the
     project's root, if the file is in no repository.

@@ -34,7 +34,7 @@ def _compile(lines: tuple[str, ...]) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
     def is_a_pattern(line: str) -> bool:
-        """Git passes over a broken pattern."""
+        """Whether the line is a sound pattern. Git passes over a broken one."""
         try:
             return bool(GitIgnoreSpec.from_lines([line]).patterns)
         except (ValueError, re.error):
@@ -46,7 +46,8 @@ def _compile(lines: tuple[str, ...]) -> "GitIgnoreSpec":
 def is_ignored(path: Path, is_folder: bool, ignores: Ignores) -> bool:
     """Whether the patterns name this path. The nearest list that speaks of it decides."""
     for folder, patterns in reversed(ignores):
-        verdict = patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        name = path.relative_to(folder).as_posix()
+        verdict = patterns.check_file(f"{name}/" if is_folder else name).include
         if verdict is not None:
             return verdict
     return False

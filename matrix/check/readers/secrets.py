@@ -61,7 +61,9 @@ def find_secrets(text: str) -> list[Secret]:
 
 
 def _values_of(names: set[str], text: str) -> Iterator[Secret]:
-    for name in _NAME.finditer(text) if names else ():
+    if not names:
+        return
+    for name in _NAME.finditer(text):
         if name[0] not in names:
             continue
         forms = (*_VALUE_FORMS, _FLAG_VALUE) if name[0].startswith("-") else _VALUE_FORMS
@@ -71,7 +73,7 @@ def _values_of(names: set[str], text: str) -> Iterator[Secret]:
 
 
 def _is_typed_in(text: str, secret: Secret) -> bool:
-    """False for a value that comes from elsewhere, such as `$(cat token)`, and for a switch."""
+    """Whether the value stands in the text, and is neither a switch nor such as `$(cat token)`."""
     value, is_literal = text[secret.start : secret.end], text[secret.start - 1] == "'"
     return not _NOT_SECRET.fullmatch(value) and (is_literal or not value.startswith(("$", "`")))
 

@@ -1,8 +1,8 @@
-"""One module a rule. docs/rules.md describes each.
+"""The rules of `validate`, each in a module of its own. docs/rules.md describes them.
 
 A rule has a NAME, the kind of INPUT that it needs, and a generator of problems:
 `check(matrix)` for "jobs", and `check(document, matrix)` for a format or for "any". Rules that are
-one job share a module, which has their NAMES.
+checked together share a module, which has their NAMES.
 """
 
 from types import ModuleType
@@ -46,16 +46,42 @@ from matrix.check.rules import (
 
 # In each list causes come before their effects, since only the first error on a topic is told.
 FILE_RULES = (
-    *(file_encoding, unresolved, repeated_keys, unquoted_value, invalid_job, job_order),
+    file_encoding,
+    unresolved,
+    repeated_keys,
+    unquoted_value,
+    invalid_job,
+    job_order,
     gitlab_limit,
-    *(invalid_manifest, pod_count, pod_mismatch, pod_rendezvous, pod_processes, pod_restart),
+    invalid_manifest,
+    pod_count,
+    pod_mismatch,
+    pod_rendezvous,
+    pod_processes,
+    pod_restart,
     pod_storage,
 )
 JOB_RULES = (
-    *(no_training_job, node_type, misspelled_variable, missing_setting, invalid_value),
-    *(conflicting_setting, launch, name_mismatch, phase_order, layout),
-    *(batch_split, global_batch, learning_rate, no_majority, schedule),
-    *(precision, unsupported, memory, spec_jobs, unchecked),
+    no_training_job,
+    node_type,
+    misspelled_variable,
+    missing_setting,
+    invalid_value,
+    conflicting_setting,
+    launch,
+    name_mismatch,
+    phase_order,
+    layout,
+    batch_split,
+    global_batch,
+    learning_rate,
+    no_majority,
+    schedule,
+    precision,
+    unsupported,
+    memory,
+    spec_jobs,
+    unchecked,
 )
 
 

@@ -37,9 +37,9 @@ def _indivisible(matrix: Matrix, job: InferredJob, broken: str) -> Problem:
     factors = {f: job.factoring.factors[f] for f in FACTORS[broken] if f in job.factoring.factors}
     size, unit = job.counts[broken], prod(factors.values())
     terms = " x ".join(_term(job, factor, value) for factor, value in factors.items())
-    subject = f"{setting_name(job, broken)} {size:,}" + (
-        "" if broken in job.settings else ", the default,"
-    )
+    subject = f"{setting_name(job, broken)} {size:,}"
+    if broken not in job.settings:
+        subject += ", the default,"
     total = f" = {unit:,}" if len(factors) > 1 else ""
     relation = "is not" if len(factors) == len(FACTORS[broken]) else "is not a multiple of"
     message = f"{subject} {relation} {terms}{total}"
@@ -59,11 +59,9 @@ def _indivisible(matrix: Matrix, job: InferredJob, broken: str) -> Problem:
     nearest = [unit] if relation == "is not" else multiples_around(size, unit)
     cures.append(f"{setting_name(job, broken)} may be {listing(nearest)}")
     if broken == "global_batch" and job.dp and job.gpus and "gradient_steps" not in factors:
-        cures += (
-            _gpu_counts(size * job.dp // unit, job.dp, job.gpus)
-            if size * job.dp % unit == 0
-            else []
-        )
+        micro_batches, remainder = divmod(size * job.dp, unit)
+        if not remainder:
+            cures += _gpu_counts(micro_batches, job.dp, job.gpus)
     return Problem(
         NAME, "error", message, job.locate(broken), job.name, "; or ".join(cures), topics=BATCH
     )

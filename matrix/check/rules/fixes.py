@@ -31,7 +31,7 @@ def setting_name(job: InferredJob, quantity: str) -> str:
 
 
 def show_replicas(job: InferredJob) -> str:
-    """`16 nodes x 16 GPUs`, or `2 nodes x 8 GPUs / tp 4`."""
+    """Show how many replicas a job has: `16 nodes x 16 GPUs`, or `2 nodes x 8 GPUs / tp 4`."""
     text = f"{count(job.nodes or 1, 'node')} x {count(job.gpus_per_node or 1, 'GPU')}"
     sizes = job.training.replica_sizes
     return text + "".join(f" / {axis} {size}" for axis, size in sizes.items() if size > 1)

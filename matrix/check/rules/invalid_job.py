@@ -34,7 +34,7 @@ def check(pipeline: Pipeline, matrix: Matrix) -> Iterator[Problem]:
                 message = f"{quoted(name)} is a keyword, so it cannot name a job"
                 yield _error(key, message, "rename the job", name)
             elif isinstance(job, Table) and name == "default":
-                for keyword in _strangers(job, IN_DEFAULT):
+                for keyword in _unknown_keywords(job, IN_DEFAULT):
                     hint = "move it to the top level" if keyword in TOP_LEVEL else ""
                     hint = hint or suggest(keyword, IN_DEFAULT) or "put it in a template"
                     message = f"`default` cannot hold {quoted(keyword)}"
@@ -50,7 +50,7 @@ def check(pipeline: Pipeline, matrix: Matrix) -> Iterator[Problem]:
         else:
             yield from _check_variables(job, name)
             yield from (_error(*fault, name) for fault in _wrong_forms(job))
-            for keyword in _strangers(job, JOB):
+            for keyword in _unknown_keywords(job, JOB):
                 hint = "a variable belongs under `variables`" if keyword.isupper() else ""
                 hint = hint or suggest(keyword, JOB)
                 vital = keyword.isupper() or any(word in hint for word in _BRING_SETTINGS)
@@ -64,7 +64,7 @@ def check(pipeline: Pipeline, matrix: Matrix) -> Iterator[Problem]:
                 yield Problem(NO_SCRIPT, "error", "the job has no script", key.location, name, hint)
 
 
-def _strangers(table: Table, keywords: frozenset[str]) -> list[str]:
+def _unknown_keywords(table: Table, keywords: frozenset[str]) -> list[str]:
     """The first few unknown keywords. A table with more is not what it was taken for."""
     return [key for key in table.entries if key not in keywords][:3]
 
@@ -79,7 +79,9 @@ def _error(
 
 def _wrong_forms(job: Table) -> Iterator[tuple[Node, str, str]]:
     for keyword in ("before_script", "script", "after_script"):
-        for line in flatten(job.get(keyword)) if keyword in job.entries else ():
+        if keyword not in job.entries:
+            continue
+        for line in flatten(job.get(keyword)):
             if isinstance(line, Table):
                 hint = "YAML reads `: ` as a key and a value; quote the whole line"
                 yield line.node, f"this line of `{keyword}` is a mapping, not text", hint
@@ -87,14 +89,16 @@ def _wrong_forms(job: Table) -> Iterator[tuple[Node, str, str]]:
     for keyword in ("tags", "needs", "dependencies"):
         if isinstance(value := job.get(keyword), Scalar) and "$[[" not in value.text:
             yield value, f"`{keyword}` must be a list", f"write [{value.text[:100]}]"
-    for keyword in filter(job.get, ("only", "except")) if job.get("rules") else ():
-        yield job.entries[keyword].key, f"`{keyword}` cannot stand beside `rules`", "make it a rule"
+    for keyword in ("only", "except"):
+        if job.get(keyword) and job.get("rules"):
+            message = f"`{keyword}` cannot stand beside `rules`"
+            yield job.entries[keyword].key, message, "make it a rule"
     for owner in (job, *flatten(job.get("rules"))):
         when = owner.get("when") if isinstance(owner, Table) else None
         if isinstance(when, Scalar) and when.text not in _WHEN and "$[[" not in when.text:
             yield when, f"`when` cannot be {quoted(when.text)}", choose_from(when.text, _WHEN)
-    variables = job.table("variables")
-    for name, (_, variable) in variables.entries.items() if variables else ():
+    variables = table.entries if (table := job.table("variables")) else {}
+    for name, (_, variable) in variables.items():
         if type(variable) is Table:
             for key in filter(variable.entries.__contains__, ("description", "options")):
                 message = f"{name} has `{key}`, which only a top-level variable may have"

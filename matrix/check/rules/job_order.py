@@ -16,8 +16,8 @@ INPUT = "gitlab"
 
 def check(pipeline: Pipeline, matrix: Matrix) -> Iterator[Problem]:
     order = pipeline.stages or {}
-    for job in pipeline.definitions.values() if order else ():
-        if job.stage is not None and job.stage not in order:
+    for job in pipeline.definitions.values():
+        if order and job.stage is not None and job.stage not in order:
             message = f"the pipeline has no stage {quoted(job.stage)}"
             if not (entry := job.config.entries.get("stage")):
                 message += ", which is where a job with no `stage` goes"

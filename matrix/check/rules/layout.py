@@ -1,4 +1,4 @@
-"""The parallel sizes against the trainer, the GPUs and the model."""
+"""The parallel sizes do not fit the trainer, the GPUs or the model."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -73,7 +73,7 @@ def _rename(job: InferredJob, old: str, new: str, *, proven: bool) -> tuple[Edit
 
 
 def _passed_under_another_name(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
-    """The script passes on one spelling, and the job sets another."""
+    """Report a variable that the script passes on in one spelling, and the job sets in another."""
     for name, quantity, flag, place in unset_variables(job):
         candidates = list(job.description.variables)[-_MOST_VARIABLES:]
         if slips := [
@@ -103,7 +103,7 @@ def _is_only_a_spelling(slips: list[str], setting: Setting) -> bool:
 
 
 def _failed_overrides(job: InferredJob) -> Iterator[Problem]:
-    """A misspelt override: the template's value stands, and nothing is missing."""
+    """Report a misspelt override of a template's value, which therefore stands."""
     variables, is_own = job.description.variables, job.description.body.contains
     for quantity, value in job.settings.items():
         inherited = quantity in _OVERRIDDEN and value.key and not is_own(value.place)

@@ -35,7 +35,9 @@ def check(matrix: Matrix) -> Iterator[Problem]:
                 hint = "the name may be out of date; no other job shows which is meant"
                 problem = replace(problem, severity="warning", hint=hint, topics=frozenset())
             yield on_a_guess(job, problem)
-        for key, said in choices_in_name(job.command).items() if job.choices else ():
+        if not job.choices:
+            continue
+        for key, said in choices_in_name(job.command).items():
             actual, value = next(iter(job.choices[key].items()))
             # Megatron's distributed optimizer is a part of its DDP.
             is_ddp = uses_megatron_core(job.trainer) and not job.is_generated and said == "ddp"

@@ -25,9 +25,13 @@ _WORDS = {"global_batch": "global batch", "lr": "learning rate"}
 
 
 def check(matrix: Matrix) -> Iterator[Problem]:
-    for workload in () if matrix.options.spec else matrix.workloads:
+    if matrix.options.spec:
+        return
+    for workload in matrix.workloads:
         for phase in find_phases(workload):
-            for quantity in () if phase[0].is_generated else _WORDS:
+            if phase[0].is_generated:
+                continue
+            for quantity in _WORDS:
                 sides = _sides(phase, quantity)
                 if sides and not may_differ_on_purpose(workload) and not _are_other_runs(*sides):
                     yield _problem(quantity, *sides)

@@ -1,4 +1,4 @@
-"""A file in which nothing could be checked must not look like a pass."""
+"""A file with no training job, which must not look as if it had passed."""
 
 from collections.abc import Iterator
 

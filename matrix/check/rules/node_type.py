@@ -47,8 +47,10 @@ def _disagreement(job: InferredJob) -> Iterator[Problem]:
 def _swap_alias(job: InferredJob, culprit: NodeLabel, meant: str) -> tuple[Edit, ...]:
     """The edit that turns `*DGX2_VARS` into `*DGX1_VARS`, if that anchor exists by then."""
     alias, place = culprit.origin, culprit.place
-    for spelling in (meant, meant.lower()) if alias.startswith("*") else ():
-        wrong = re.compile(re.escape(culprit.node_types[0]), re.IGNORECASE)
+    if not alias.startswith("*"):
+        return ()
+    wrong = re.compile(re.escape(culprit.node_types[0]), re.IGNORECASE)
+    for spelling in (meant, meant.lower()):
         right = wrong.sub(spelling.replace("\\", ""), alias)
         if right != alias and job.document.has_alias(right[1:], place):
             return (Edit(place.source.name, place.start, place.end, right),)

@@ -26,12 +26,12 @@ def check(manifest: Manifest, matrix: Matrix) -> Iterator[Problem]:
         found = [*_parallelism(job, gang)]
         for launch in launches:
             found += [*_nodes(job, gang, launch), *_slots(gang, launch)]
-        for value, message, hint in found[:1]:
-            if value.assumed:
-                continue  # `allocation` warns of it, and says that it is only a default
-            yield Problem(NAME, "error", message, value.location, job.name, hint, topics=EVERYTHING)
         if not found:
             yield from _arithmetic_on_workers(job, gang)
+            continue
+        value, message, hint = found[0]
+        if not value.assumed:  # `allocation` warns of a count that is only a default
+            yield Problem(NAME, "error", message, value.location, job.name, hint, topics=EVERYTHING)
 
 
 def _parallelism(job: InferredJob, gang: Gang) -> Iterator[_Mistake]:
@@ -83,7 +83,8 @@ def _arithmetic_on_workers(job: InferredJob, gang: Gang) -> Iterator[Problem]:
     written, pods = job.command.first(NODE_VARIABLES), pods_together(job)
     if not written or len(gang.workers) < 2 or written.place not in job.description.computed_from:
         return
-    if number(written) == number(gang.workers[-1].pods) != pods > 0:
+    workers = number(gang.workers[-1].pods)
+    if pods and workers != pods and number(written) == workers:
         message = f"{written.name} is {written.text}, but the job has {pods} nodes"
         hint = f"the script computes with it, and {gang.workers[0].name} trains too"
         yield Problem(NAME, "warning", message, written.location, job.name, hint)

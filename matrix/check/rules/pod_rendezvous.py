@@ -31,12 +31,14 @@ def check(manifest: Manifest, matrix: Matrix) -> Iterator[Problem]:
             found += _alone(job, gang, launch)
             if pods_together(job) > 1 and _is_told_of_all(job, launch):
                 found += [*_node_rank(gang, launch), *_address(manifest, gang, launch)]
-        for severity, place, message, hint in sorted(found, key=lambda each: each[0])[:1]:
+        if found:
+            errors = (each for each in found if each[0] == "error")
+            severity, place, message, hint = next(errors, found[0])
             yield Problem(NAME, severity, message, place.location, job.name, hint)
 
 
 def _is_told_of_all(job: InferredJob, launch: Launch) -> bool:
-    """A launcher with the wrong node count is reported for that."""
+    """Whether the launcher may have the right node count. Another rule reports a wrong one."""
     if launch.launcher is None:
         return True
     told = launch.launcher.nodes
@@ -44,7 +46,7 @@ def _is_told_of_all(job: InferredJob, launch: Launch) -> bool:
 
 
 def _severity(value: Value | None) -> Severity:
-    """A script's default is no ground for an error, since the image may set the variable."""
+    """An error, or a warning if the value is a script's default, which the image may override."""
     return "warning" if value and value.assumed else "error"
 
 

@@ -28,7 +28,9 @@ def check(manifest: Manifest, matrix: Matrix) -> Iterator[Problem]:
             place = written.place.location
             yield Problem(NAME, "warning", f"{message}{pods} times", place, job.name, hint)
             continue
-        for launch in launches_of(job, gang) if limit != 0 else ():
+        if limit == 0:
+            continue
+        for launch in launches_of(job, gang):
             policy = launch.role.spec["restartPolicy"] or launch.role.pod["restartPolicy"]
             is_fixed = launch.is_static or (launch.is_direct and launch.joins_others)
             if is_fixed and literal(policy) in ("OnFailure", "Always", "ExitCode"):

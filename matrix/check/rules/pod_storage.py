@@ -41,8 +41,10 @@ def _volume_at(role: Role, path: str) -> Field | None:
 
 
 def _shared_memory(job: InferredJob, gang: Gang) -> Iterator[Problem]:
-    """NCCL uses it between the ranks of a pod, so only pods of several ranks are reported."""
-    for role in gang.workers if (job.gpus_per_node or 0) > 1 else ():
+    """Warn of a pod of several ranks with the default /dev/shm, which NCCL uses between them."""
+    if (job.gpus_per_node or 0) < 2:
+        return
+    for role in gang.workers:
         paths = [literal(mount["mountPath"]) for mount in role.container["volumeMounts"].items]
         may_have_it = None in paths or role.pod["hostIPC"].text not in ("", "false")
         if role.gpus and not (may_have_it or _volume_at(role, "/dev/shm")):

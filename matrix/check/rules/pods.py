@@ -10,7 +10,7 @@ from matrix.check.readers.kubernetes.workloads import number
 
 
 def training_gangs(manifest: Manifest, matrix: Matrix) -> Iterator[tuple[InferredJob, Gang]]:
-    """Each training job of the file, with its pods. Other workloads are none of our business."""
+    """Each training job of the file, with its pods."""
     for job in matrix.jobs:
         if gang := manifest.gangs.get(job.description):
             yield job, gang

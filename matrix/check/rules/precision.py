@@ -18,7 +18,8 @@ def check(matrix: Matrix) -> Iterator[Problem]:
             continue
         asked = job.choices.get("precision", {}).items()
         lacking = {c: value for c, value in asked if value and nearest_precision(gpu, c) != c}
-        for choice, value in list(lacking.items())[:1]:
+        if lacking:
+            choice, value = next(iter(lacking.items()))
             formats = listing(dict.fromkeys(map(number_format, lacking)))
             nearest = nearest_precision(gpu, choice)
             hint = f"use {nearest if job.is_generated else number_format(nearest)}"

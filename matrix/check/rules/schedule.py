@@ -44,8 +44,8 @@ def _check_learning_rate_schedule(job: InferredJob) -> Iterator[Problem]:
         solved = wanted.variables.get(setting.variable)
         if not (solved and (job.is_generated or (setting.holds in plain and not wanted.continues))):
             continue
-        for value in job.command.values_of(setting)[:1]:
-            if value.known and not same_value(value.text, solved):
-                message = f"{value.name} is {value.text}, but the spec's schedule needs {solved}"
-                hint = f"the spec has {wanted.schedule.given}"
-                yield Problem(NAME, "error", message, value.location, job.name, hint=hint)
+        value = next(iter(job.command.values_of(setting)), None)
+        if value and value.known and not same_value(value.text, solved):
+            message = f"{value.name} is {value.text}, but the spec's schedule needs {solved}"
+            hint = f"the spec has {wanted.schedule.given}"
+            yield Problem(NAME, "error", message, value.location, job.name, hint=hint)

@@ -32,7 +32,7 @@ def topics_of(quantity: str) -> frozenset[str]:
 def variable_topics(jobs: Iterable[InferredJob], names: Iterable[str]) -> frozenset[str]:
     """The topics on which these jobs go wrong if these variables are wrong."""
     names, topics = set(names), frozenset[str]()
-    for job in list(jobs)[:1]:
+    if job := next(iter(jobs), None):  # the jobs of one definition have the same settings
         for setting in job.trainer.settings:
             if not setting.optional and names.intersection(variables_of(setting)):
                 topics |= topics_of(setting.holds)

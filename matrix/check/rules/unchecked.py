@@ -38,8 +38,8 @@ def check(matrix: Matrix) -> Iterator[Problem]:
         # What a spec asks for has to be checked, so --strict fails without it.
         severity: Severity = "warning" if job.spec_job else "note"
         unknown = [q for q, value in job.settings.items() if q in _NEEDED and not value.known]
-        for quantity in [q for q in unknown if q in RATES][:1]:
-            yield _settled_later(job, quantity, severity)
+        if lr := next((quantity for quantity in unknown if quantity in RATES), None):
+            yield _settled_later(job, lr, severity)
         if job.expected_lr and job.spec_job and job.settings.keys().isdisjoint(RATES):
             message = (
                 "the learning rate is not checked: the spec asks for one, and the job gives none"

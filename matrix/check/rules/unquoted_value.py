@@ -73,7 +73,7 @@ def _values_tested(name: str, jobs: list[JobDescription]) -> set[str]:
 
 
 def _is_time_or_version(written: str) -> bool:
-    """Nobody writes `04:00:00` to mean 14400; and quoted, `3.10` is still the same number."""
+    """Whether it is such as `04:00:00` or `3.10`, which are surely meant as they are written."""
     return ":" in written or bool(_VERSION.fullmatch(written))
 
 

@@ -13,7 +13,8 @@ INPUT = "jobs"
 def check(matrix: Matrix) -> Iterator[Problem]:
     for job in matrix.jobs:
         # What a guessed trainer lacks says only that the guess may be wrong.
-        is_exact = job.trainer_is_known and not (job.is_generated or job.command.configs)
-        for problem in matrix.setups[job].violations if is_exact else ():
+        if not job.trainer_is_known or job.is_generated or job.command.configs:
+            continue
+        for problem in matrix.setups[job].violations:
             if problem.rule == NAME:
                 yield replace(problem, location=job.locate(problem.key), job=job.name, once=True)

@@ -9,7 +9,7 @@ from matrix.trainers.checks.megatron import refusal
 
 
 def check(invocation: Invocation) -> Iterator[Problem]:
-    """The recipe may hold either length, so only two that are both overridden are compared."""
+    """Report a warm-up that outlasts the decay, if the command gives both and not the recipe."""
     warmup = count_of(invocation.flags.get("scheduler.lr_warmup_iters"))
     decay = count_of(invocation.flags.get("scheduler.lr_decay_iters"))
     if warmup and decay and warmup.number >= decay.number:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from matrix.text.problem import Problem
 from matrix.trainers.behaviour import Context
-from matrix.trainers.checks.user_flags import about_option, whole_number
+from matrix.trainers.checks.user_flags import about_option
+from matrix.trainers.options import whole_number
 
 
 def check_against_job(context: Context) -> Iterator[Problem]:

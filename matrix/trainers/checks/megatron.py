@@ -10,7 +10,8 @@ from matrix.check.readers.description import Value
 from matrix.text.numbers import parse_decimal
 from matrix.text.problem import Problem, Severity
 from matrix.trainers.behaviour import Context
-from matrix.trainers.checks.user_flags import about_option, whole_number
+from matrix.trainers.checks.user_flags import about_option
+from matrix.trainers.options import whole_number
 from matrix.trainers.settings import same_value
 
 LR_SCHEDULE = "lr-schedule"
@@ -97,7 +98,10 @@ def check_against_job(context: Context) -> Iterator[Problem]:
 
 
 def _check_continued_decay(context: Context) -> Iterator[Problem]:
-    """Its schedule counts from the start of the run, in steps of this phase's batch."""
+    """Report flags with which a continuing phase would start below its learning rate.
+
+    Megatron's schedule counts from the start of the run, in steps of this phase's batch.
+    """
     job = context.job
     style, decay = context.user_flag("--lr-decay-style"), context.user_flag("--lr-decay-iters")
     lowest = context.user_flag("--min-lr")

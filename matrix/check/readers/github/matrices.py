@@ -11,7 +11,7 @@ Combination = dict[str, Field]
 
 
 def combinations(matrix: Field, budget: Budget) -> list[Combination]:
-    """A part that an expression supplies, such as `fromJSON(...)`, is left out, and so unknown."""
+    """Each job's matrix values. Those from an expression, such as `fromJSON`, are left out."""
     axes = {
         name: values.items
         for name, values in matrix.entries.items()

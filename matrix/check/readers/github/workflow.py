@@ -45,7 +45,7 @@ class _Workflow(Document):
         return above[-1] if above and source is self.source else None
 
     def is_private(self, job: JobDescription, span: Span) -> bool:
-        """A value may serve every step and every combination of a matrix."""
+        """Never: a value may serve every step, and every combination of a matrix."""
         return False
 
 

@@ -130,7 +130,7 @@ class Includer:
         return [file for file in files if file and os.path.realpath(file.name) != own]
 
     def _may_include(self, file: Source, chain: tuple[str, ...], at: Node) -> bool:
-        """A file that is included twice is merged twice, and counts twice."""
+        """Count an include against the limit, even a repeated one. False if it forms a cycle."""
         path = os.path.realpath(file.name)
         if path in chain:
             message = f"the includes form a cycle: {quoted(file.name)} includes itself"
@@ -152,8 +152,9 @@ def _input_values(
         entry = (given and given.entries.get(name)) or default
         values[name] = entry.value if entry else None
     for name, options in declared.items():
-        rules = flatten(options.get("rules")) if isinstance(options, Table) else ()
-        for rule in rules if values[name] is None else ():
+        if values[name] is not None or not isinstance(options, Table):
+            continue
+        for rule in flatten(options.get("rules")):
             holds = _holds(rule.text("if"), values) if isinstance(rule, Table) else None
             if holds is not False:  # the first rule that applies gives the default
                 values[name] = rule.get("default") if holds and isinstance(rule, Table) else None
@@ -163,8 +164,10 @@ def _input_values(
 
 def _holds(condition: str | None, inputs: dict[str, YamlValue | None]) -> bool | None:
     """Evaluate a condition on inputs. None unless it is comparisons joined by `&&` and `||`."""
+    if not condition:
+        return True
     alternatives = []
-    for alternative in condition.split("||") if condition else ():
+    for alternative in condition.split("||"):
         outcomes = []
         for comparison in alternative.split("&&"):
             found = _COMPARISON.fullmatch(comparison[:500].rstrip())
@@ -172,7 +175,7 @@ def _holds(condition: str | None, inputs: dict[str, YamlValue | None]) -> bool |
                 return None
             outcomes.append((text_of(value) == found[4]) == (found[2] == "="))
         alternatives.append(all(outcomes))
-    return any(alternatives) or not condition
+    return any(alternatives)
 
 
 class Interpolator:

@@ -113,8 +113,9 @@ class Pipeline(Document):
                         yield parent.place
                         if parent.table:  # whatever a merged table merges itself is shared too
                             yield from (above.place for above in parent.table.parents)
-                for entry in variables.entries.values() if variables and name[:1] == "." else ():
-                    yield from (entry.key, node_of(entry.value))
+                if variables and name.startswith("."):
+                    for entry in variables.entries.values():
+                        yield from (entry.key, node_of(entry.value))
 
 
 def _is_another_format(source: Source, root: Table) -> bool:

@@ -23,8 +23,10 @@ class VariableReader:
 
     def read(self, table: Table | None, extended: bool = False) -> dict[str, Value]:
         """Read a `variables` block. A null is empty, but under `extends` it drops the name."""
+        if not table:
+            return {}
         variables = {}
-        for name, entry in table.entries.items() if table else ():
+        for name, entry in table.entries.items():
             if (variable := self._read.get(entry)) is None:
                 variable = self._read[entry] = self._variable(name, entry)
             if variable and not (extended and not variable.text and is_null(entry.value)):

@@ -145,12 +145,12 @@ def _as_word(text: Text) -> Text:
 
 
 def _as_code(written: Field, text: Text) -> Text:
-    """A script is unknown as a whole if a template's conditions choose its lines."""
+    """A field as shell code, which is unknown if a template's conditions choose its lines."""
     return unknown("$SCRIPT", written.place) if _is_conditional(written) else text
 
 
 def _expanded(shell: Shell, text: Text, environment: Mapping[str, Text]) -> Text:
-    """As the kubelet does: `$$` becomes `$`, and `$(NAME)` is replaced only if NAME is set."""
+    """Expand as the kubelet does: `$$` becomes `$`, and `$(NAME)` its value if NAME is set."""
 
     def replace(found: re.Match[str], place: Span) -> Text | None:
         new = environment.get(found[1]) if found[1] else (Piece("$", place),)
@@ -177,7 +177,7 @@ def _words(shell: Shell, written: Sequence[Field], environment: Mapping[str, Tex
 def _with_torchrun_variables(
     asked: Allocation, command: Command, role: Role, sees_environment: bool
 ) -> Allocation:
-    """torchrun takes each option that it is not given from a variable, such as PET_NNODES."""
+    """Fill in the options that torchrun takes from variables, such as PET_NNODES."""
     if asked.launcher != "torchrun" or asked.place is None:
         return asked
     defaults = {

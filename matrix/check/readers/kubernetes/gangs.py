@@ -124,7 +124,7 @@ class Gang:
         return gpus if nodes or launcher.launcher in ONE_A_POD else None
 
     def _nodes(self, launch: Launch) -> Value | None:
-        """None if pods of another object or role may take part, or if nothing says which do."""
+        """The pods that train together. None if that is not said, or if others may take part."""
         pods, kind, launcher = self.pods, self.workload.kind, launch.launcher
         if kind == "MPIJob" and launcher and (number(launcher.ranks) or 0) % (number(pods) or 1):
             return None  # the ranks are not spread evenly, so only their total is known
@@ -149,7 +149,7 @@ class Gang:
 
 
 def find_gangs(workload: Workload) -> Iterator[Gang]:
-    """Kubeflow's roles always train together. Others do if they run the same program."""
+    """Group the roles that train together: all of Kubeflow's, or those with the same program."""
     if workload.kind in ("PyTorchJob", "MPIJob") and workload.roles:
         yield Gang(workload, workload.roles)
         return

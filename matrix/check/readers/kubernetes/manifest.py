@@ -28,7 +28,7 @@ _MOST_SIBLINGS = 200
 
 @dataclass(eq=False, kw_only=True)
 class Manifest(Document):
-    """With what the rules about Kubernetes need."""
+    """A file of Kubernetes objects, with what the rules about pods need."""
 
     project: Project
     objects: Sequence[Field] = ()
@@ -40,7 +40,7 @@ class Manifest(Document):
         return next((job.definition for job in inside), None)
 
     def is_private(self, job: JobDescription, span: Span) -> bool:
-        """Roles repeat each other's values, so an edit of one would set the pods at odds."""
+        """Never: roles repeat each other's values, so one edit would set the pods at odds."""
         return False
 
     def service(self, name: str) -> Field | None:
@@ -136,7 +136,7 @@ def _no_command(gang: Gang) -> Gap:
 
 
 def _name_jobs(source: Source, gangs: Mapping[JobDescription, Gang]) -> None:
-    """A file's only job goes by the path, as a script does. Otherwise each adds its own name."""
+    """Name each job by the file's path, and if the file has several, by its own name too."""
     seen: Counter[str] = Counter()
     for job, gang in gangs.items():
         job.name = job.definition = source.name

@@ -91,8 +91,9 @@ def _parse(source: Source, text: str) -> list[Node]:
 
 def _nodes(node: Node) -> Iterator[Node]:
     yield node
-    for item in node.items if isinstance(node, Mapping | Sequence) else ():
-        yield from _nodes(item)
+    if isinstance(node, Mapping | Sequence):
+        for item in node.items:
+            yield from _nodes(item)
 
 
 def _has_any(offsets: list[int], start: int, end: int) -> bool:

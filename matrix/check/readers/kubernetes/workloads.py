@@ -144,7 +144,7 @@ def _read_job_set(workload: Workload) -> None:
 
 
 def _add_replica_specs(workload: Workload, specs: Field) -> None:
-    """Master or Launcher first. Kubeflow takes their names in any case."""
+    """Add Kubeflow's roles, the Master or Launcher first. Their names may be in any case."""
     for name, spec in sorted(specs.entries.items(), key=lambda entry: entry[0].lower()):
         workload.add_role(name.capitalize(), spec, workload.count(spec["replicas"]))
 
@@ -170,7 +170,7 @@ def _read_pytorch_job(workload: Workload) -> None:
 
 
 def _read_train_job(workload: Workload) -> None:
-    """Its runtime, which is another object, holds the pod's template and every default."""
+    """Read a TrainJob, without the pod's template and the defaults that its runtime holds."""
     workload.is_whole = False
     trainer = workload.spec["trainer"]
     pods, gpus = workload.count(trainer["numNodes"]), workload.gpus_in(trainer["resourcesPerNode"])
@@ -210,7 +210,7 @@ KIND_NAMES = frozenset(kind for _, kind in _KINDS)
 
 
 def read_workload(root: Field, is_whole: bool) -> Workload | None:
-    """None for an object of another kind."""
+    """Read an object that runs pods. None for an object of another kind."""
     found = _KINDS.get((root["apiVersion"].text.partition("/")[0], root["kind"].text))
     if found is None:
         return None

@@ -150,7 +150,8 @@ class Builtins(Interpreter):
                 self._locals[-1][name] = self.state.variables.get(name)
                 old = Variable((), key, old.exported if old else name in self.state.given)
             if old or name in bare or re.search("[iluA]", options):
-                old = old or Variable(((Piece(f"${name}", key, UNSET),),) * (not is_local), key)
+                unset = (Piece(f"${name}", key, UNSET),)
+                old = old or Variable(() if is_local else (unset,), key)
                 exported = export or (old.exported and (builtin, options) != ("export", "-n"))
                 converts = old.converts or (is_local and bool(re.search("[ilu]", options)))
                 self.state.variables[name] = old._replace(exported=exported, converts=converts)
@@ -163,7 +164,7 @@ class Builtins(Interpreter):
         return True
 
     def _declare_references(self, words: list[Text], assignments: list[Assignment]) -> None:
-        """`declare -n` gives a variable a second name. Neither is followed from here on."""
+        """Stop following a variable and the second name that `declare -n` gives it."""
         targets = [known(self.text(each.value)) for each in assignments]
         if not targets or not all(target and target.isidentifier() for target in targets):
             self._lose_sight("it is not known which variable this name refers to")

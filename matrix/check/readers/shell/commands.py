@@ -132,9 +132,10 @@ class Shell(Builtins):
             for name in [name for name in variables if name.startswith("SLURM_")]:
                 del variables[name]
         elif asked.nodes or asked.ranks or asked.ranks_per_node:
-            stale = ("SLURM_NTASKS", "SLURM_NPROCS", *["SLURM_NNODES"] * bool(asked.ranks))
-            for name in stale:
-                variables.pop(name, None)
+            variables.pop("SLURM_NTASKS", None)
+            variables.pop("SLURM_NPROCS", None)
+            if asked.ranks:
+                variables.pop("SLURM_NNODES", None)
         for name, value in launchers.slurm_variables(asked).items():
             variables[name] = Variable((_as_text(value),), value.place, exported=True)
 

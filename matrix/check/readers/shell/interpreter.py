@@ -325,7 +325,8 @@ class Interpreter(Expander):
             changed |= now
             del self.commands[recorded:]
         # Before a loop over the script's own options, variables hold their defaults.
-        for name in changed & start.keys() if parses_options else ():
+        with_defaults = changed & start.keys() if parses_options else set()
+        for name in with_defaults:
             items = start[name].items
             if all(doubt_of(item) < MAYBE and not is_empty(item) for item in items):
                 items = tuple(doubted(item, ASSUMED) for item in items)

@@ -146,7 +146,7 @@ def take_apart(words: Sequence[Text], outer: Sequence[Allocation] = ()) -> Comma
             launcher.subcommand in ("", following) or found.is_python
         ):
             place, found.is_python = words[at][0].place, False
-            at += 1 + (following == launcher.subcommand != "")
+            at += 2 if launcher.subcommand and following == launcher.subcommand else 1
             options, at, is_partial = read_options(name, words, at, found)
             if name == "sbatch":  # a job of its own
                 found.allocations.clear()

@@ -26,7 +26,7 @@ class Block(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """`a && b || c`."""
+    """Commands that are joined as in `a && b || c`."""
 
     first: Statement
     rest: tuple[tuple[bool, Statement], ...]  # each runs if the status so far is this
@@ -73,7 +73,7 @@ class While(NamedTuple):
 
 
 class Calculation(NamedTuple):
-    """`((...))`."""
+    """An arithmetic command: `((...))`."""
 
     place: Span
     expression: Word

@@ -88,16 +88,17 @@ class Trace:
 
 
 class _Unquoted(Piece):
-    """Not known, and outside quotes: the shell will split it into words."""
+    """Unknown text outside quotes, which the shell will split into words."""
 
 
 class _Pattern(Piece):
-    """Outside quotes, with a `*` or a `~` that the shell will replace."""
+    """Text outside quotes, with a `*` or a `~` that the shell will replace."""
 
 
 class Tracer(Shell):
-    """`solved` names the flags and variables that hold a job's settings. They are always filled in.
+    """A shell that records the lines and the words that lead to one launch.
 
+    `solved` names the flags and variables that hold a job's settings. They are always filled in.
     `trains` says whether a command is a training run, and `is_wanted` whether it is the one.
     """
 
@@ -182,7 +183,7 @@ class Tracer(Shell):
             effects.acts = True
 
     def capture(self, code: Text) -> Text:
-        """What runs inside `$(...)` counts only through the text that it gives."""
+        """What `$(code)` prints. The commands inside it are not recorded as lines."""
         acted, start = [effects.acts for effects in self._effects()], len(self._lines)
         printed = super().capture(code)
         for effects, acts in zip(self._effects(), acted, strict=True):
@@ -260,8 +261,9 @@ class Tracer(Shell):
     def _parameter(self, part: written.Parameter) -> tuple[Text, ...]:
         items, place = super()._parameter(part), part.written.place
         if not part.name.isidentifier():
-            for effects in self._effects() if _ARGUMENT.match(f"${part.name}") else ():
-                effects.argument_depths.add(len(self._calls))
+            if _ARGUMENT.match(f"${part.name}"):
+                for effects in self._effects():
+                    effects.argument_depths.add(len(self._calls))
             return items
         if not self._is_left_to_the_job(part.name, items):
             return items
