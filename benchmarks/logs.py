@@ -2,7 +2,7 @@
 
 Run: python -m benchmarks.logs [--scale 0.1]
 
-Every log ends with an out-of-memory error, which must be found. Exits with 1 past the target.
+Every log ends with an out-of-memory error, which must be found. Exits with 1 above 100 MB.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-TARGET_MB = 100
+MOST_MB = 100
 ERROR = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total"
     " capacity of 79.15 GiB of which 1.20 GiB is free.\n"
@@ -91,7 +91,7 @@ def main() -> int:
             seconds, peak_mb = measure(path)
         peaks.append(peak_mb)
         print(f"| {title} | {seconds:.1f} | {peak_mb:.0f} |", flush=True)
-    return int(max(peaks) >= TARGET_MB)
+    return int(max(peaks) >= MOST_MB)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
+from benchmarks.running_sweep import write_running_sweep
 from matrix.catalog.hardware import find_node_type
 from matrix.catalog.models import find_model
 from matrix.catalog.trainers import find_trainer
@@ -70,9 +71,9 @@ def run(command: Command) -> Cost:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
+    _, exit_status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
-    if status:
+    if exit_status:
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
 
@@ -264,6 +265,12 @@ def scaling() -> Iterator[Row]:
         yield growth(f"{work}, 10,000 jobs", small, large)
 
 
+def status() -> Iterator[Row]:
+    write_running_sweep(Path("sweep").absolute(), jobs=200, megabytes=100)
+    [ours] = race([JOBMATRIX, "status", "sweep"], rounds=11)
+    yield "`status`, 200 running jobs with logs of 100 MB", f"{ours.seconds:.2f} s", "", ""
+
+
 def supervisor() -> Iterator[Row]:
     """The share of a core that the supervisor takes, over a minute in the middle of a run."""
     Path("watched.yaml").write_text(SUPERVISED)
@@ -294,6 +301,7 @@ PARTS = (
     estimating,
     scaling,
     generated_scripts,
+    status,
     supervisor,
 )
 
