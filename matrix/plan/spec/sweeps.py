@@ -7,14 +7,11 @@ from typing import Any
 
 from matrix.catalog.lookup import canonical_name, fold
 from matrix.core.point import LENGTH_KEYS, SCHEDULE_KEYS, variable_key, variable_name
+from matrix.plan.spec.cluster import BACKENDS
 from matrix.plan.spec.fields import Field
 from matrix.plan.spec.node_types import node_type_names
 from matrix.plan.spec.types import BATCH_KEYS, Match, Pin, Spec, plain, stated
-from matrix.plan.spec.values import (
-    read_reference,
-    read_training,
-    same_name,
-)
+from matrix.plan.spec.values import read_reference, read_training, same_name
 from matrix.text.limits import MAX_SPEC_BYTES, MAX_TOKENS
 from matrix.text.numbers import Rate, parse_count, parse_decimal
 from matrix.text.problem import input_error
@@ -25,7 +22,7 @@ KnownValues = Mapping[str, Sequence[Any]]  # by key, whatever some job has
 # What a variant may change, and what reading that depends on.
 _FOR_VARIANTS = (
     *("model", "training", "variables", "node_types", "phases", "schedule"),
-    *("name", "budget", "price_per_gpu_hour", "slurm", "launch"),
+    *("name", "budget", "price_per_gpu_hour", "launch", *BACKENDS),
 )
 _MERGED = ("training", "variables", "schedule", "launch")
 _WARMUP_KEYS = ("warmup_steps", "warmup_tokens")

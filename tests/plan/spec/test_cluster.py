@@ -1,6 +1,8 @@
 import pytest
 
+from matrix.plan.spec.load import parse_spec
 from matrix.text.problem import InputError
+from matrix.text.source import Source
 from tests.specs import load, solved, spec_text
 
 PHASE = {"name": "a", "global_batch": 8, "lr": 1, "micro_batch": 1}
@@ -60,3 +62,25 @@ def test_what_could_not_run_is_refused(keys, message):
 def test_a_rule_s_variables_keep_their_spelling():
     spec = load(spec_text() + "gitlab: {rules: [{variables: {A: 1.10, B: 010, C: true}}]}")
     assert spec.gitlab.rules == ({"variables": {"A": "1.10", "B": "010", "C": "true"}},)
+
+
+SECTIONS = {
+    "slurm": {},
+    "local": {},
+    "kubernetes": {"image": "trainer", "volumes": {"shared": "/shared"}},
+}
+
+
+@pytest.mark.parametrize("backend", SECTIONS)
+def test_a_variant_has_the_time_limit_of_its_back_end(backend):
+    section = {**SECTIONS[backend], "time_limit": "2h"}
+    text = spec_text(variants={"base": None}, **{backend: section})
+    spec = parse_spec(Source("spec.yaml", text), backend=backend)
+    assert [phase.time_limit_min for phase in spec.variants["base"].spec.phases] == [120]
+
+
+@pytest.mark.parametrize("backend", SECTIONS)
+def test_a_variant_that_restarts_needs_a_length(backend):
+    section = {**SECTIONS[backend], "restarts": 2}
+    with pytest.raises(InputError, match="needs steps or tokens"):
+        load(spec_text(trainer="megatron", variants={"base": None}, **{backend: section}))
