@@ -47,7 +47,7 @@ COMMANDS = {
     "log": ["diagnose input", "report input"],
     "record": [
         "status run",
-        "logs run",
+        "logs run *",
         "report run",
         "submit spec.yaml --resume run --dry-run",
         "submit spec.yaml --resume run --dry-run --nodes 2 --lr 0.2 --accept-changes",
@@ -93,7 +93,7 @@ WORDS = (
     ),
 )
 JSON_VALUES = (
-    *(None, True, False, [], {}, 1.5, 0, -1, 1, 5, 10**30, 10**400),
+    *(None, True, False, [], {}, 1.5, 0, -1, 1, 5, 2**62, 10**400),
     *("", "x", "main", "²", "\x1b[2J", "\0", "\ud800"),
 )
 CONTROL_CODE = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")

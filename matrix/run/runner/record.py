@@ -153,6 +153,8 @@ def _read_entry(kind: Any, data: object, name: str) -> Any:
 
 
 def _is_of_type(value: object, annotation: str) -> bool:
+    if isinstance(value, int) and abs(value) >= 2**63:  # too large for a step, a time or an offset
+        return False
     if isinstance(value, dict):
         return annotation == "dict[str, str]" and all(isinstance(v, str) for v in value.values())
     return ("None" if value is None else type(value).__name__) in annotation.split(" | ")

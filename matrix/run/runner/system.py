@@ -29,7 +29,8 @@ def say(line: str) -> None:
 
 
 def tell(line: str) -> None:
-    """Print a message that is no part of a command's result."""
+    """Print a message that is no part of a command's result, with its control codes as text."""
+    line = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in line)
     print(line, file=sys.stderr, flush=True)
 
 

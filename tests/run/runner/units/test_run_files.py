@@ -13,7 +13,7 @@ import pytest
 
 from matrix.run.runner.claim import Holder, latest_claim, take_claim
 from matrix.run.runner.record import RECORD_NAME, load_record, save_record
-from matrix.run.runner.system import Refused, create_json, write_json
+from matrix.run.runner.system import Refused, create_json, tell, write_json
 from tests.run.runner.units.jobs import job, record
 
 
@@ -90,6 +90,7 @@ def test_a_holder_that_no_back_end_knows_lives_while_it_renews_its_claim(tmp_pat
         (lambda data: data["phases"][0].update(saved_step="2"), "saved_step of phases[0] cannot"),
         (lambda data: data["phases"][0].update(trains={"lr": 1}), "trains of phases[0] cannot"),
         (lambda data: data["phases"][0].update(finished="no"), "finished of phases[0] cannot"),
+        (lambda data: data["phases"][0].update(last_step=10**400), "last_step of phases[0] cannot"),
         (lambda data: data["phases"][0].pop("name"), "phases[0] lacks name"),
         (lambda data: data.update(attempts=[None]), "attempts[0] is not an object"),
         (lambda data: data.update(attempts={}), "attempts of the record cannot be {}"),
@@ -109,3 +110,8 @@ def test_a_file_that_holds_no_record_does_not_pass_for_a_missing_one(tmp_path, t
     (tmp_path / RECORD_NAME).write_text(text)
     with pytest.raises(Refused, match="is damaged"):
         load_record(tmp_path)
+
+
+def test_text_from_a_record_cannot_command_the_terminal(capsys):
+    tell("lr was \x1b[2J\ud800,\nand is é")
+    assert capsys.readouterr().err == "lr was \\x1b[2J\\ud800,\nand is é\n"
