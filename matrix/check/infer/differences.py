@@ -28,14 +28,15 @@ _TIME_LIMIT = "its time limit"
 _MOST_COMPARED = 50
 _TRIAL_SHARE = 0.1  # with less than this share of its peers' GPU time, a job may be a smoke test
 
-_Rest = dict[str, str]  # all else that a job says, by what a message calls it
+# What a job says besides its size, batch, rate and layout, by what a message calls it.
+_Extras = dict[str, str]
 
 
 class Peers:
     """The jobs of a phase that are taken to be right."""
 
     def __init__(self, jobs: Sequence[InferredJob]) -> None:
-        self._rests = {frozenset(rest.items()): rest for rest in map(_rest_of, jobs)}
+        self._extras = {frozenset(each.items()): each for each in map(_extras_of, jobs)}
         self._least_gpu_minutes = min(map(_gpu_minutes, jobs), default=0)
 
     def difference(self, job: InferredJob) -> str:
@@ -49,13 +50,15 @@ class Peers:
         return any(name != _SCRIPT and not _is_incidental(job, name) for name in names)
 
     def _differing(self, job: InferredJob) -> list[str]:
-        own = _rest_of(job)
+        own = _extras_of(job)
         is_short = 0 < _gpu_minutes(job) < _TRIAL_SHARE * self._least_gpu_minutes
         limit = [_TIME_LIMIT] if is_short else []
-        if frozenset(own.items()) in self._rests:
+        if frozenset(own.items()) in self._extras:
             return limit
-        others = list(self._rests.values())[:_MOST_COMPARED]
-        differences = ([k for k in own | o if own.get(k) != o.get(k)] for o in others)
+        others = list(self._extras.values())[:_MOST_COMPARED]
+        differences = (
+            [name for name in own | other if own.get(name) != other.get(name)] for other in others
+        )
         return [*limit, *min(differences, key=len)]
 
 
@@ -88,13 +91,13 @@ def _holds_the_command(job: InferredJob, name: str, value: Value) -> bool:
     return command.program in words or (bool(flags) and all(f in command.flags for f in flags))
 
 
-def _rest_of(job: InferredJob) -> _Rest:
+def _extras_of(job: InferredJob) -> _Extras:
     command, description = job.command, job.description
     read = [value for quantity, value in job.settings.items() if quantity in _ACCOUNTED]
     read += [value.replaces for value in read if value.replaces]
     read += [v for key in LAYOUT_KEYS for v in job.choices.get(key, {}).values() if v]
     read += [v for each in command.allocations for v in each if isinstance(v, Value)]
-    rest = {
+    extras = {
         name: _text(job, name, value, read)
         for name, value in _values(job)
         if not any(value.place is each.place or value.name == each.name for each in read)
@@ -112,12 +115,13 @@ def _rest_of(job: InferredJob) -> _Rest:
     if description.partial:  # what a template brings is not known, but its name is
         others["its templates"] = " ".join(template.name for template in description.templates)
     keywords = description.keywords.items()
-    return rest | others | {f"`{k}`": text for k, text in keywords if k not in _NOT_ABOUT_TRAINING}
+    others |= {f"`{key}`": text for key, text in keywords if key not in _NOT_ABOUT_TRAINING}
+    return extras | others
 
 
 @lru_cache(maxsize=64)
 def _script_of(script: tuple[str, ...], names: frozenset[str]) -> str:
-    """Less the numbers on lines that set what was read, or that say where the output goes.
+    """A script to compare, without the numbers on lines that set `names` or name the output.
 
     The other flags and variables of such a line are compared one by one.
     """

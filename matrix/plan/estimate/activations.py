@@ -155,7 +155,7 @@ class Activations:
         # Each of etp's GPUs takes all their tokens, through its slice of the experts.
         inputs = self.operand * self.training.expert_tp
         # The outputs are saved to be put back in order, and again to be weighted.
-        outputs = (("unsort" not in fused) + ("combine" not in fused)) * widths.value
+        outputs = sum(widths.value for kernel in ("unsort", "combine") if kernel not in fused)
         row = model.hidden * (inputs + outputs) + model.expert_ffn * self._nonlinearity()
         routed = model.top_k * self.token_share * row * upcast
         router = self.token_share * model.experts * FP32_BYTES

@@ -50,7 +50,7 @@ def sample_flops(model: Model, seq_len: int) -> float:
 
 
 def rule_of_thumb_flops(model: Model, seq_len: int, parameters: int) -> float:
-    """6N + 12 x layers x hidden x length a token: PaLM's formula, which nanoGPT prints."""
+    """Count as PaLM and nanoGPT do: 6N + 12 x layers x hidden x length for each token."""
     return 2 * PASSES * parameters * seq_len + PASSES * forward_flops(model, seq_len).attention
 
 
@@ -123,13 +123,21 @@ def layer_work(model: Model, seq_len: int, has_experts: bool) -> Work:
     parameters = parts.attention + (parts.shared if has_experts else parts.dense_ffn)
     head_width = model.head_dim + model.value_dim
     ffn = model.shared_expert_ffn if has_experts else model.ffn
-    inner_width = (model.heads + model.kv_heads) * head_width + (2 + model.traits.gated) * ffn
+    matrices = 3 if model.traits.gated else 2
+    inner_width = (model.heads + model.kv_heads) * head_width + matrices * ffn
 
     # Layers with a window are spread evenly among the others, so each counts as the average.
-    seen, windowed = min(model.window or seq_len, seq_len) / seq_len, model.window_layers / layers
+    seen = min(model.window or seq_len, seq_len) / seq_len  # the share of the keys in a window
+    windowed = model.window_layers / layers
     unmasked = in_window = 1 - windowed + windowed * seen
     if model.traits.causal:
         unmasked = (1 - windowed) / 2 + windowed * (seen - seen**2 / 2)
     eager_flops = forward.attention / layers / seq_len / in_window
-    attention = unmasked * eager_flops, eager_flops, eager_flops / (2 * head_width)
-    return Work(2 * parameters if model.experts else flops, parameters, inner_width, *attention)
+    return Work(
+        flops=2 * parameters if model.experts else flops,
+        parameters=parameters,
+        inner_width=inner_width,
+        flash_flops=unmasked * eager_flops,
+        eager_flops=eager_flops,
+        scores=eager_flops / (2 * head_width),
+    )

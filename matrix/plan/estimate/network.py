@@ -13,11 +13,13 @@ from matrix.plan.estimate.states import Widths, shards_gradients
 
 
 def exposed_seconds(traffic_s: float, compute_s: float, hidden_share: float) -> float:
-    """What is left of traffic that runs beside compute."""
+    """The seconds of traffic that the compute beside it does not hide."""
     return traffic_s - hidden_share * min(traffic_s, compute_s)
 
 
 class Network:
+    """Times each kind of traffic of one setup, in seconds on one GPU."""
+
     def __init__(self, setup: Setup, constants: Constants, widths: Widths) -> None:
         self.setup, self.model, self.training = setup, setup.model, setup.training
         self.constants, self.widths = constants, widths

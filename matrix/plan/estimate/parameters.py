@@ -49,8 +49,10 @@ def count_parameters(model: Model) -> int:
 
 def active_parameters(model: Model) -> int:
     """Count the parameters that one token uses, which leaves out the other experts."""
-    idle = model.expert_layers * (model.experts - model.top_k)
-    return count_parameters(model) - (idle and idle * transformer_parameters(model).expert)
+    if not model.experts:
+        return count_parameters(model)
+    idle_experts = model.expert_layers * (model.experts - model.top_k)
+    return count_parameters(model) - idle_experts * transformer_parameters(model).expert
 
 
 def attention_weights(model: Model) -> int:
@@ -74,11 +76,15 @@ def transformer_parameters(model: Model) -> Parameters:
 
     def feed_forward(width: int) -> int:
         inner = (2 if traits.gated else 1) * width
-        return hidden * (inner + width) + (model.has_linear_bias and width > 0) * (inner + hidden)
+        biases = inner + hidden if model.has_linear_bias and width else 0
+        return hidden * (inner + width) + biases
 
     attention = attention_weights(model) + (4 if model.sandwich_norm else 2) * norm
     all_biases = traits.attention_bias or model.linear_bias
-    attention += (all_biases or model.qkv_bias) * (queries + 2 * keys) + all_biases * hidden
+    if all_biases or model.qkv_bias:
+        attention += queries + 2 * keys
+    if all_biases:
+        attention += hidden  # the output's bias
     attention += {"": 0, "head": 2 * model.head_dim, "layer": queries + keys}[model.qk_norm]
     if model.mla:
         attention += model.mla.q_rank + model.mla.kv_rank  # their norms
@@ -87,15 +93,18 @@ def transformer_parameters(model: Model) -> Parameters:
     shared = hidden * model.experts + feed_forward(model.shared_expert_ffn)
 
     embedding = (vocab + model.positions) * hidden
-    embedding += traits.token_types * (_TOKEN_TYPES * hidden + norm)
-    embedding += traits.two_streams * hidden  # what the second stream starts from
+    if traits.token_types:
+        embedding += _TOKEN_TYPES * hidden + norm
+    if traits.two_streams:
+        embedding += hidden  # what the second stream starts from
 
     head = 0 if traits.post_norm else norm
     if model.head == "classifier":  # an encoder pools first, and has biases
         head += _CLASSES * hidden + (0 if traits.causal else dense + _CLASSES)
     else:
         head += 0 if model.tied else vocab * hidden
-        head += traits.head_transform * (dense + norm) + (0 if traits.causal else vocab)
+        head += dense + norm if traits.head_transform else 0
+        head += 0 if traits.causal else vocab  # an encoder's output has a bias
     dense_ffn, expert = feed_forward(model.ffn), feed_forward(model.expert_ffn)
     return Parameters(embedding, attention, dense_ffn, shared, expert, head)
 
@@ -109,8 +118,9 @@ def gpu_share(setup: Setup, rank: int) -> Share:
     parts, tp, pp = transformer_parameters(model), training.tp, training.pp
     layers, sparse = rank_layers(model, setup.stage_layers, pp)[rank]
 
-    outer = (rank == 0) * parts.embedding + (rank == pp - 1) * parts.head
-    if model.tied and model.head == "lm" and rank == pp - 1 > 0:
+    is_first, is_last = rank == 0, rank == pp - 1
+    outer = (parts.embedding if is_first else 0) + (parts.head if is_last else 0)
+    if model.tied and model.head == "lm" and is_last and not is_first:
         outer += model.vocab * model.hidden  # a copy of its own, kept in step
     dense_layer = (parts.attention + parts.dense_ffn) / tp
     sparse_layer = (parts.attention + parts.shared) / tp
@@ -127,7 +137,7 @@ def gpu_share(setup: Setup, rank: int) -> Share:
 
 @lru_cache(maxsize=1024)
 def rank_layers(model: Model, stages: tuple[int, ...], pp: int) -> tuple[tuple[int, int], ...]:
-    """For each pipeline rank: its layers, and how many of them have experts."""
+    """Count each pipeline rank's layers, and how many of them have experts."""
     layers, sparse, start = [0] * pp, [0] * pp, 0
     for stage, count in enumerate(stages):
         layers[stage % pp] += count

@@ -100,7 +100,8 @@ class _Step:
         self.softmax_s = 1 / (constants.softmax_flops * faster_gpu)  # a FLOP of flash attention
         self.byte_s = constants.memory_passes / (1e9 * gpu.bandwidth_gbs)
         self.visit_s = widths.value * self.byte_s  # to read or write one value
-        self.rounding_s = precision.is_fp8 * constants.rounding_visits * self.visit_s  # an operand
+        # To round one operand to 8 bits.
+        self.rounding_s = constants.rounding_visits * self.visit_s if precision.is_fp8 else 0
         self.summing_s = _SUM_VISITS * widths.gradient * self.byte_s  # one weight's gradient
 
     def _flop_seconds(self, number_format: str, best_share: float) -> float:
@@ -111,6 +112,7 @@ class _Step:
         return 1 / (peak * self.constants.fp32_efficiency)
 
     def terms(self) -> dict[str, float]:
+        """The seconds of one step on the slowest pipeline rank, by term."""
         setup, model, training = self.setup, self.model, self.training
         steps, last, head_s = setup.gradient_steps, training.pp - 1, self._head_seconds()
         dense = self._layer(has_experts=False) if model.expert_layers < model.layers else {}
@@ -172,7 +174,9 @@ class _Step:
 
         # tp divides the work on the residual stream only under sequence parallelism.
         stream = tokens * model.hidden / (tp if has_sequence_parallelism(setup) else 1)
-        stream, inner = stream if model.heads else 0, tokens * work.inner_width / tp
+        if not model.heads:  # an image model has no residual stream
+            stream = 0
+        inner = tokens * work.inner_width / tp
         elementwise_s = (_STREAM_VISITS * stream + inner) * self.visit_s
         elementwise_s += (_PRODUCTS_PER_LAYER * stream + inner) * self.rounding_s
 
@@ -229,10 +233,8 @@ class _Step:
     def _experts(self) -> tuple[float, float, float]:
         """Give the forward seconds of the experts' products and of routing, and their weights."""
         model, training, constants = self.model, self.training, self.constants
-        routed, local = (
-            self.network.routed_tokens(),
-            model.experts / training.ep / training.expert_tp,
-        )
+        routed = self.network.routed_tokens()
+        local = model.experts / training.ep / training.expert_tp  # the experts on one GPU
         width = 3 * model.expert_ffn
         flops = 2 * (routed + _PADDED_ROWS * local) * model.hidden * width
         # Under etp, a GPU handles its whole group's tokens, at a part of the inner width.
@@ -253,7 +255,7 @@ class _Step:
     def _update_seconds(self, share: Share) -> float:
         setup, training = self.setup, self.training
         whole = share.total + share.experts
-        updated = sharded_parameters(setup, share) if setup.training.is_sharded else whole
+        updated = sharded_parameters(setup, share) if training.is_sharded else whole
         weight_s = _UPDATE_BYTES.get(training.optimizer, _ONE_STATE_BYTES) * self.byte_s
         if training.optimizer == "muon":
             rows = min(self.model.hidden, self.model.expert_ffn or self.model.hidden)

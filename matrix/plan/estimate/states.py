@@ -110,17 +110,18 @@ def model_states(setup: Setup, share: Share) -> States:
     # Muon leaves the embedding and the head to Adam.
     moments = _MOMENTS.get(optimizer, 2) + (share.outer / whole if optimizer == "muon" else 0)
     optimizer_bytes = moments * (1 if optimizer == "adam-8bit" else state_bytes)
-    optimizer_bytes += FP32_BYTES * (has_master + runtime.scratch_copies * adam_like)
+    optimizer_bytes += FP32_BYTES if has_master else 0
+    optimizer_bytes += FP32_BYTES * runtime.scratch_copies if adam_like else 0
     if has_master:  # such optimizers are fused, but take their gradients in fp32
         update_bytes = FP32_BYTES if widths.gradient < FP32_BYTES else 0
     else:
-        update_bytes = runtime.update_copies * state_bytes * adam_like
+        update_bytes = runtime.update_copies * state_bytes if adam_like else 0
 
     # PyTorch's pipelines leave weights gathered, and gradients whole, until the last micro batch.
     stays_whole = setup.trainer.torch_pipelining and training.pp > 1 and has_shards
     weights = precision.weight_bytes * whole
     if training.sharding == "zero3":
-        weights = precision.weight_bytes * shard + stays_whole * widths.value * whole
+        weights = precision.weight_bytes * shard + (widths.value * whole if stays_whole else 0)
     elif training.sharding == "zero2" and not has_master and has_shards:
         weights = precision.weight_bytes * shard + widths.value * whole  # gathered for the step
     # With fp8_params, the 8-bit weights and their transposes take the place of those in bf16.
