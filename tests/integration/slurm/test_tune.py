@@ -17,7 +17,7 @@ def test_the_measured_best_is_pinned(project):
         "model": MODEL,
         "node_types": {"box": {"gpu": "t4", "gpus": 2, "nodes": [1]}},
         "phases": [{**PHASE, "global_batch": 16}],
-        "launch": {"command": "bash t.sh", "launcher": "srun"},
+        "launch": {"command": "bash t.sh", "launcher": "srun", "progress": "echo 0"},
         "slurm": {"restarts": 2, "time_limit": "5m"},
     }
     project.write("spec.yaml", yaml.safe_dump(spec))
@@ -29,7 +29,9 @@ def test_the_measured_best_is_pinned(project):
     assert status == 0, output
     assert "ran out of memory" in output
     trials = started(project.directory)
-    assert ({micro for micro, _, _ in trials}, len(trials)) == ({8, 4, 2, 1}, 4)
+    *first, last = [micro_batch for micro_batch, _, _ in trials]
+    assert sorted(first) == [2, 4, 8]
+    assert last != 8  # a trial never restarts, whatever the spec says
     assert {global_batch for _, global_batch, _ in trials} == {16}
     assert [pin["micro_batch"] for pin in pins(project.directory)] == [2]
     assert not project.cluster.queue()
