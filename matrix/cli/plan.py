@@ -21,7 +21,7 @@ from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.solver.choose import suggest_batches
 from matrix.plan.solver.deadline import runs_for_deadline
 from matrix.plan.solver.pins import new_pins, pinned_spec
-from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
+from matrix.plan.solver.solution import Solution, Spend, scaling_efficiencies, spend, spend_by_run
 from matrix.plan.solver.space import SearchSpace
 from matrix.plan.solver.sweep import expand
 from matrix.run.launch.command import first_command
@@ -154,7 +154,7 @@ def _as_json(solution: Solution) -> dict[str, Any]:
         "problems": [problem.to_json() for problem in solution.problems],
         "runs": [
             {"name": run.last.run, "jobs": [job.name for job in run.jobs], **run.to_json()}
-            for run in runs(solution.jobs)
+            for run in spend_by_run(solution.jobs)
         ],
         "total": total and total.to_json(),
     }

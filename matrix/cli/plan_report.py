@@ -19,7 +19,7 @@ from matrix.plan.solver.after import AfterJob
 from matrix.plan.solver.ranking import TIE_REASONS, cost, preference, smallest
 from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search
-from matrix.plan.solver.solution import Solution, Spend, runs, scaling_efficiencies, spend
+from matrix.plan.solver.solution import Solution, Spend, scaling_efficiencies, spend, spend_by_run
 from matrix.plan.solver.whole_run import held_values
 from matrix.text.numbers import about, as_words, compact, disk_size, likely_range
 from matrix.text.problem import has_errors
@@ -55,7 +55,7 @@ def sections(solution: Solution) -> Iterator[Section]:
             yield _phase_section(phase.name, jobs)
     if after_jobs := solution.after_jobs:
         yield "After a phase, on its last checkpoint", _after_columns(after_jobs)
-    whole_runs = runs(solution.jobs)
+    whole_runs = spend_by_run(solution.jobs)
     # A run that lacks a phase with no solution would look shorter than it is.
     if any(len(run.jobs) > 1 for run in whole_runs) and not has_errors(solution.problems):
         names = Column("run", [_run_label(run) for run in whole_runs], right=False)

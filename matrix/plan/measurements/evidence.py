@@ -81,21 +81,21 @@ class Evidence:
 
     def ran(self, setup: Setup) -> bool:
         """Whether a run shows that this job fits, whatever an estimate says."""
-        return bool(self.records) and self._fitted(SetupKey.of(setup))
+        return bool(self.records) and self._is_known_to_fit(SetupKey.of(setup))
 
     def doubts(self, setup: Setup) -> bool:
-        """Whether another layout ran out, and this one is not clearly smaller nor known to run."""
+        """Whether this job may run out: another layout did, and this one needs nearly as much."""
         job = SetupKey.of(setup)
         failures = (record.key for record in self._same_workload(job) if record.out_of_memory)
-        close = any(run.layout != job.layout and _frees_little(setup, run) for run in failures)
-        return close and not self._fitted(job)
+        is_close = any(key.layout != job.layout and _frees_little(setup, key) for key in failures)
+        return is_close and not self._is_known_to_fit(job)
 
     def memory(self, setup: Setup, estimate: Memory) -> Memory:
         """Correct an estimate of memory with what recorded runs have shown."""
         if not self.records:
             return estimate
         job = SetupKey.of(setup)
-        memory = self._overruled(job, setup, estimate)
+        memory = self._corrected(job, setup, estimate)
         # The largest micro batch that neither the estimate nor a run speaks against.
         largest = memory.max_micro_batch
         for size in sorted({record.key.micro_batch for record in self._same_workload(job)}):
@@ -103,7 +103,7 @@ class Evidence:
             if self._failure(resized, setup):
                 largest = min(largest, size - 1)
                 break
-            if self._fitted(resized):
+            if self._is_known_to_fit(resized):
                 largest = max(largest, size)
         largest -= largest % setup.trainer.micro_batch_multiple
         return replace(memory, max_micro_batch=largest)
@@ -152,7 +152,7 @@ class Evidence:
         return not self.ran_out(setup) and (self.measured_gib(setup) or 0) <= most_gib
 
     def history(self, job: SetupKey) -> list[Run]:
-        """The runs of this very setup that did not run out of memory, oldest first."""
+        """List the runs of this very setup that did not run out of memory, oldest first."""
         records = (r for r in self._same_workload(job) if r.key == job and not r.out_of_memory)
         return [run for record in records for run in record.runs]
 
@@ -167,26 +167,28 @@ class Evidence:
         With a `setup` to estimate, a sharded run on fewer nodes may count too.
         """
         ran_out = (record for record in self._same_workload(job) if record.out_of_memory)
-        failures = [record for record in ran_out if _repeats_failure(job, record.key, setup)]
+        failures = [record for record in ran_out if _would_fail_like(job, record.key, setup)]
         # What happened on this many nodes outranks an inference from another number.
         if failures and any(record.key.nodes == job.nodes for record in self._successes(job)):
             failures = [record for record in failures if record.key.nodes == job.nodes]
         return min(failures, key=lambda record: record.key.micro_batch, default=None)
 
-    def _fitted(self, job: SetupKey) -> bool:
+    def _is_known_to_fit(self, job: SetupKey) -> bool:
+        """Whether a run that needed as much memory has worked, and none that needed less failed."""
         return bool(self._successes(job)) and not self._failure(job)
 
     def _successes(self, job: SetupKey) -> list[Record]:
-        return [r for r in self._same_workload(job) if r.figures and _repeats_success(job, r.key)]
+        return [r for r in self._same_workload(job) if r.figures and _would_fit_like(job, r.key)]
 
-    def _overruled(self, job: SetupKey, setup: Setup, estimate: Memory) -> Memory:
+    def _corrected(self, job: SetupKey, setup: Setup, estimate: Memory) -> Memory:
+        """Replace the estimate's verdict and figures by those that the records imply."""
         if self._failure(job, setup):
             return _out_of_memory(estimate)
-        if not self._fitted(job):
+        if not self._is_known_to_fit(job):
             return estimate
         # Its own run first. A sibling whose GPUs hold just the same is the next best estimate.
         for record in sorted(self._successes(job), key=lambda record: record.key != job):
-            if _repeats_success(record.key, job) and (memory := _measured_memory(estimate, record)):
+            if _would_fit_like(record.key, job) and (memory := _measured_memory(estimate, record)):
                 return memory if record.key == job else replace(memory, basis=estimate.basis)
         return replace(estimate, verdict="tight") if estimate.verdict == "oom" else estimate
 
@@ -201,24 +203,26 @@ class Evidence:
         return groups
 
 
-def _repeats_failure(job: SetupKey, failed: SetupKey, setup: Setup | None) -> bool:
+def _would_fail_like(job: SetupKey, failed: SetupKey, setup: Setup | None) -> bool:
     """Whether a job would run out of memory as `failed` did, whatever its gradient steps."""
     if _needs_as_much(job, failed):
         return True
     if not (setup and setup.can_estimate and job.nodes > failed.nodes):
         return False
-    # Nor do smaller shards, unless they free as much as the estimate may be wrong by.
-    alike = _needs_as_much(replace(job, nodes=failed.nodes), failed)
-    return alike and _frees_little(replace(failed, nodes=job.nodes).to_setup(setup), failed)
+    # More nodes mean smaller shards, which help only if they free more than the estimate's margin.
+    fails_on_same_nodes = _needs_as_much(replace(job, nodes=failed.nodes), failed)
+    on_more_nodes = replace(failed, nodes=job.nodes).to_setup(setup)
+    return fails_on_same_nodes and _frees_little(on_more_nodes, failed)
 
 
 def _frees_little(setup: Setup, failed: SetupKey) -> bool:
-    """Whether the estimate is within the margin of the failed run's, or above it."""
+    """Whether a setup is estimated to need hardly less memory than a run that ran out."""
     before, after = estimate_memory(failed.to_setup(setup)), estimate_memory(setup)
     return before.total_gib - after.total_gib < MARGIN * before.capacity_gib
 
 
-def _repeats_success(job: SetupKey, fitted: SetupKey) -> bool:
+def _would_fit_like(job: SetupKey, fitted: SetupKey) -> bool:
+    """Whether a job would fit as `fitted` did."""
     return _needs_as_much(fitted, job) and _live_micro_batches(fitted) >= _live_micro_batches(job)
 
 
@@ -229,8 +233,10 @@ def _needs_as_much(job: SetupKey, other: SetupKey) -> bool:
         return False
     # Shards shrink as replicas are added. Without them only a lone replica differs, which needs no
     # buffers to exchange gradients.
-    sharded = job.training.is_sharded
-    replicas_as_costly = job.dp <= other.dp if sharded else job.dp > 1 or other.dp == 1
+    if job.training.is_sharded:
+        replicas_as_costly = job.dp <= other.dp
+    else:
+        replicas_as_costly = job.dp > 1 or other.dp == 1
     return (
         job.micro_batch >= other.micro_batch
         and _recomputes_no_more(job.training, other.training)
@@ -300,7 +306,7 @@ def _calibrated(
     distances = {other: _distance(job, other) for other in timed}
     # The nearest run and, when the job lies between two node counts, the nearest beyond it.
     first, *rest = sorted(distances, key=distances.__getitem__)
-    beyond = [other for other in rest if (other.nodes - job.nodes) * (first.nodes - job.nodes) < 0]
+    beyond = [other for other in rest if _lies_between(job.nodes, first.nodes, other.nodes)]
     nearest = [first, *beyond[:1]]
     # Each run's measured over predicted time, averaged geometrically by inverse distance.
     log_ratio = sum(
@@ -311,7 +317,12 @@ def _calibrated(
     return estimate.step_s * exp(log_ratio), error
 
 
+def _lies_between(value: int, one: int, other: int) -> bool:
+    return min(one, other) < value < max(one, other)
+
+
 def calibration_error(job: SetupKey, measured: SetupKey) -> float:
+    """Estimate the relative error of a job's step time, when it is scaled from a measured one."""
     return _ERROR_PER_DOUBLING * max(_distance(job, measured), 1)
 
 

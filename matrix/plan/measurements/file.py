@@ -45,19 +45,19 @@ def measurements_path(spec_path: Path) -> Path:
 
 
 def read_measurements(spec_path: Path) -> Source:
-    """The file beside a spec, or an empty one. Raises InputError."""
+    """Read the text of the file beside a spec, which may not exist yet. Raises InputError."""
     path = measurements_path(spec_path)
     return read_source(path) if os.path.lexists(path) else Source(str(path), "")
 
 
 def load_evidence(spec_path: Path | None) -> Evidence:
-    """What is recorded beside a spec. Raises InputError."""
+    """Load what is recorded beside a spec. Raises InputError."""
     return Evidence(read_records(read_measurements(spec_path))) if spec_path else Evidence()
 
 
 @cache
 def schema() -> dict[str, Any]:
-    """The shipped schema, narrowed to today's axes and choices."""
+    """Load the shipped schema, and narrow it to today's axes and choices."""
     whole = load_schema("measurements")
     definitions = whole["$defs"]
     for group, keys in GROUPS.items():
@@ -98,7 +98,8 @@ def _record(entry: Field) -> Record | None:
         entry.error(f"this entry cannot be used: {error}")
         return None
     out_of_memory, runs = bool(entry["out_of_memory"].data), entry["runs"].elements
-    if out_of_memory == bool(entry["measured"]) and (out_of_memory or not runs):
+    has_figures = bool(entry["measured"])
+    if (out_of_memory and has_figures) or not (out_of_memory or has_figures or runs):
         entry.error("an entry has either measured figures or out_of_memory: true, or only runs")
     record = Record(
         job=entry["job"].spelling or "",
@@ -136,8 +137,9 @@ def add_runs(source: Source, runs: Sequence[Record]) -> Update:
     before = records = read_records(source)
     added = []
     for run in runs:
-        known, records = records, with_run(records, run)
-        added.append((run, records != known))
+        extended = with_run(records, run)
+        added.append((run, extended != records))
+        records = extended
     if records == before:
         return Update(None, records, added)
     data = source.encode(updated_text(source, before, records))
@@ -146,7 +148,7 @@ def add_runs(source: Source, runs: Sequence[Record]) -> Update:
 
 
 def with_run(records: Sequence[Record], run: Record) -> tuple[Record, ...]:
-    """The records after one more run. Each keeps its place, and a known log changes nothing."""
+    """Add a run to the records. Each keeps its place, and a known log changes nothing."""
     # A merge of two branches may leave an entry twice. The later one is the one that counts.
     for index, old in reversed(list(enumerate(records))):
         if (old.key, old.out_of_memory) == (run.key, run.out_of_memory):
@@ -155,6 +157,7 @@ def with_run(records: Sequence[Record], run: Record) -> tuple[Record, ...]:
 
 
 def _updated(old: Record, run: Record) -> Record:
+    """Merge a run into its entry. The old speed or memory stays if the run shows none."""
     if run.checksums <= old.checksums:
         return old
     kept = {
@@ -189,7 +192,7 @@ def updated_text(source: Source, before: Sequence[Record], after: Sequence[Recor
     for entry, old, new in zip(entries, before, after, strict=False):
         if new != old:
             _write_migrated_runs(entry, old)
-            _update(entry, new)
+            _write_into(entry, new)
     entries.extend(_entry(record) for record in after[len(before) :])
     output = io.StringIO()
     yaml.dump(document, output)
@@ -210,10 +213,11 @@ def _entry(record: Record) -> dict[str, Any]:
         group: _one_line({key: values[key] for key in keys if key in values})
         for group, keys in GROUPS.items()
     }
-    return _update({"job": record.job, **groups}, record)
+    return _write_into({"job": record.job, **groups}, record)
 
 
-def _update(entry: dict[str, Any], record: Record) -> dict[str, Any]:
+def _write_into(entry: dict[str, Any], record: Record) -> dict[str, Any]:
+    """Bring a YAML entry up to its record, without touching the runs that it has."""
     entry["job"] = record.job
     if record.out_of_memory:
         entry["out_of_memory"] = True
@@ -226,6 +230,7 @@ def _update(entry: dict[str, Any], record: Record) -> dict[str, Any]:
 
 
 def _one_line(values: Mapping[str, Any]) -> Any:
+    """Make a YAML mapping that is written on one line, without the values that are None."""
     from ruamel.yaml.comments import CommentedMap
     from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 

@@ -89,7 +89,7 @@ class SetupKey:
 
     @classmethod
     def parse(cls, texts: Mapping[str, str]) -> SetupKey:
-        """From the text of each of KEYS; a missing axis is 1. Raises ValueError."""
+        """Read a key from the text of each of KEYS. A missing axis is 1. Raises ValueError."""
         values = {key: _parse_value(key, text) for key, text in texts.items()}
         if missing := [key for key in KEYS if key not in values and key not in _OPTIONAL]:
             raise ValueError(f"it gives no {listing(missing)}")
@@ -103,7 +103,7 @@ class SetupKey:
         return getattr(self.training if key in _TRAINING else self, key)
 
     def values(self) -> dict[str, Any]:
-        """Those worth writing down."""
+        """List the values to write down, which leaves out empty ones and most defaults."""
         return {
             key: value
             for key in KEYS
@@ -133,7 +133,7 @@ class SetupKey:
         return self.micro_batch * self.gradient_steps * self.dp
 
     def to_setup(self, like: Setup) -> Setup:
-        """The whole Setup, given one of the same workload."""
+        """Rebuild the Setup, taking the model, trainer and node from one of the same workload."""
         etp = self.training.etp or like.trainer.training.etp
         shared = {key: getattr(like.training, key) for key in ("overlap", *STORAGE_KEYS)}
         training = replace(self.training, etp=etp, **shared)
@@ -142,6 +142,7 @@ class SetupKey:
 
 
 def _without_defaults(training: Training, trainer: Trainer) -> Training:
+    """Blank the values that a key holds only where they differ from the trainer's own."""
     etp = None if training.etp == trainer.training.etp else training.etp
     is_usual = bool(training.fp8_params) == bool(trainer.training.fp8_params)
     fp8_params = None if is_usual else training.fp8_params
@@ -150,7 +151,10 @@ def _without_defaults(training: Training, trainer: Trainer) -> Training:
 
 @lru_cache(maxsize=64)
 def fingerprint(model: Model) -> str:
-    """`bert-24x1024-5d0c91aa`. Defaults are left out, so that a new field renames no model."""
+    """Name a model by its shape, as in `bert-24x1024-5d0c91aa`.
+
+    Fields at their defaults are left out, so that a new field renames no model.
+    """
     shape = sorted(
         (field.name, value)
         for field in fields(model)
@@ -162,9 +166,9 @@ def fingerprint(model: Model) -> str:
 
 
 def job_line_constants(job: Job) -> dict[str, str]:
-    """The pairs of the line that the job's variables leave unsaid. None needs quoting."""
+    """List the job line's pairs that no variable of the job gives. They need no shell quoting."""
     # A job that lacks the variable of a layout key has the trainer's default.
-    said = {
+    in_variables = {
         setting.holds
         for setting in job.trainer.settings
         if setting.variable in job.variables or setting.holds in LAYOUT_KEYS
@@ -172,7 +176,7 @@ def job_line_constants(job: Job) -> dict[str, str]:
     return {
         key: _UNSAFE_IN_SHELL.sub(_escape, str(value).lower() if key in _WORDS else str(value))
         for key, value in SetupKey.of(job.setup).values().items()
-        if key not in said and key not in FACTORS
+        if key not in in_variables and key not in FACTORS
     }
 
 
@@ -181,7 +185,7 @@ def _escape(found: re.Match[str]) -> str:
 
 
 def parse_job_line(line: str) -> dict[str, str] | None:
-    """The line's pairs. None for any other line, such as the command that prints this one."""
+    """Split a job line into its pairs. None for any other line, such as the `echo` of this one."""
     _, *pieces = _PAIR_START.split(line.partition(JOB_LINE_PREFIX)[2].rstrip())
     pairs = dict(zip(pieces[::2], pieces[1::2], strict=True))
     if "trainer" not in pairs or line.rstrip().endswith(("'", '"')):
@@ -190,7 +194,7 @@ def parse_job_line(line: str) -> dict[str, str] | None:
 
 
 def key_of_job_line(pairs: Mapping[str, str], trainer: Trainer) -> SetupKey:
-    """What the job ran, from its line and its trainer's settings. Raises ValueError."""
+    """Work out what a job ran, from its line and its trainer's settings. Raises ValueError."""
     texts = {key: str(value) for key, value in trainer.training.layout_keys().items() if value}
     texts |= {key: unquote(pairs[key]) for key in KEYS if pairs.get(key)}
     texts |= {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import islice
 from math import lcm
 from typing import Any, NamedTuple
 
@@ -47,25 +47,31 @@ def choose(
 ) -> Choice:
     """Choose a job's layout and micro batch. `fewest_nodes` is slow, and called only for a hint."""
     too_many = list(check_nodes(space.setup.trainer, space.setup.nodes))
-    found = Search(space, evidence)
-    setup = None if too_many else found.best()  # no other batch would cure it
+    search = Search(space, evidence)
+    setup = None if too_many else search.best()
     if not setup:
-        problems = [*too_many, *check_choices(space.setup, space.assumed), *_check_untold(space)]
-        problems += [] if too_many else _why_none(space, found, evidence, fewest_nodes)
-        return Choice(None, None, problems, found)
+        problems = [
+            *too_many,
+            *check_choices(space.setup, space.assumed),
+            *_check_trainer_is_told(space),
+        ]
+        if not too_many:  # or else advice about the batch would mislead
+            problems += _why_none(space, search, evidence, fewest_nodes)
+        return Choice(None, None, problems, search)
     memory = memory_of(setup, evidence)
-    problems = [*check_setup(setup, space.assumed), *_check_untold(space)]
-    if memory and not found.has_fit:
+    problems = [*check_setup(setup, space.assumed), *_check_trainer_is_told(space)]
+    if memory and not search.has_fit:
         problems += _check_memory(space, setup, memory, fewest_nodes)
     problems += _check_micro_batch(space, setup, memory)
-    return Choice(None if has_errors(problems) else setup, memory, problems, found)
+    return Choice(None if has_errors(problems) else setup, memory, problems, search)
 
 
 def memory_of(setup: Setup, evidence: Evidence) -> Memory | None:
+    """Estimate a setup's memory and correct it by the records. None without a model."""
     return evidence.memory(setup, estimate_memory(setup)) if setup.can_estimate else None
 
 
-def _check_untold(space: SearchSpace) -> Iterator[Problem]:
+def _check_trainer_is_told(space: SearchSpace) -> Iterator[Problem]:
     """Report each part of the layout that the trainer has no setting to receive."""
     trainer = space.setup.trainer
     for key in _free_keys(trainer):
@@ -83,25 +89,25 @@ def _check_untold(space: SearchSpace) -> Iterator[Problem]:
 
 
 def _free_keys(trainer: Trainer) -> list[str]:
-    """The parts of the layout in which the trainer offers a choice."""
+    """List the parts of the layout in which the trainer offers a choice."""
     modes = [key for key in ("sharding", "recompute") if len(trainer.choices(key)) > 1]
     return [*trainer.parallelism, *modes]
 
 
 def _why_none(
-    space: SearchSpace, found: Search, evidence: Evidence, fewest_nodes: NodeFinder
+    space: SearchSpace, search: Search, evidence: Evidence, fewest_nodes: NodeFinder
 ) -> list[Problem]:
     """Explain why a search found nothing, by what stopped the layouts that got furthest."""
-    for setup in found.ran_out.values():
+    for setup in search.ran_out.values():
         if record := evidence.ran_out(setup):
             failed = record.key.micro_batch
             message = f"a recorded run, {record.job}, ran out of memory at micro batch {failed:,}"
             cure = "take a smaller one" if space.micro_batch else "no smaller one is possible"
             hint = f"{cure}; if the record is wrong, delete it from the spec's measurements file"
             return [Problem("ran-out-of-memory", "error", message, hint=hint, key="micro_batch")]
-    if not found.indivisible:
+    if not search.indivisible:
         return why_invalid(space)
-    problem = why_no_split(space, min(found.indivisible, key=lambda layout: layout.complexity))
+    problem = why_no_split(space, min(search.indivisible, key=lambda layout: layout.complexity))
     # The nearest batches and node counts that divide are no cure where they would not fit.
     nodes = fewest_nodes(space) if space.setup.can_estimate and not space.is_bounded else None
     if nodes and nodes > space.setup.nodes:
@@ -113,11 +119,14 @@ def _why_none(
 def _check_memory(
     space: SearchSpace, setup: Setup, memory: Memory, fewest_nodes: NodeFinder
 ) -> Iterator[Problem]:
+    """Report a job that does not fit with the margin. It is an error only if nobody insisted."""
     need = (
         f"micro batch {setup.micro_batch:,} takes an estimated {memory.total_gib:,.1f} GiB "
         f"of the {setup.node.gpu.name}'s {memory.capacity_gib:.1f}"
     )
-    key = "micro_batch" if space.micro_batch else "max_micro_batch" if space.is_bounded else "nodes"
+    key = "nodes"
+    if space.is_bounded:
+        key = "micro_batch" if space.micro_batch else "max_micro_batch"
     largest = memory.max_micro_batch
     if memory.verdict == "tight":
         if not space.is_bounded:
@@ -153,6 +162,7 @@ def _more_nodes(space: SearchSpace, nodes: int | None) -> str:
 def _check_micro_batch(
     space: SearchSpace, setup: Setup, memory: Memory | None
 ) -> Iterator[Problem]:
+    """Warn of a micro batch that nothing bounds, or that is far smaller than would fit."""
     if space.micro_batch:
         return
     ceiling = space.max_micro_batch or (memory and memory.max_micro_batch)
@@ -180,8 +190,8 @@ def why_invalid(space: SearchSpace) -> list[Problem]:
     problems = space.problems(training)
     for n, problem in enumerate(problems):
         if problem.severity == "error" and (cures := _nearest_layouts(space, training)):
-            nearest = f"{'The' if problem.hint else 'the'} nearest that work: {'; or '.join(cures)}"
-            problems[n] = replace(problem, hint=". ".join(filter(None, (problem.hint, nearest))))
+            start = f"{problem.hint}. The" if problem.hint else "the"
+            problems[n] = replace(problem, hint=f"{start} nearest that work: {'; or '.join(cures)}")
             break
     return problems
 
@@ -211,7 +221,7 @@ def why_no_split(space: SearchSpace, training: Training) -> Problem:
     cures = [
         *_other_split(space, training, dp),
         *_other_batches(space, training, dp),
-        *_other_sizes(space, training),
+        *_other_gpu_counts(space, training),
     ]
     hint = f"use {'; or '.join(cures)}" if cures else ""
     return Problem("batch-divides", "error", reason, hint=hint, key=key)
@@ -247,6 +257,7 @@ def _reason(space: SearchSpace, training: Training, dp: int) -> tuple[str, str]:
 
 
 def _other_split(space: SearchSpace, training: Training, dp: int) -> list[str]:
+    """Suggest the next smaller micro batch that divides, if the user asked for a certain split."""
     trainer = space.setup.trainer
     per_gpu_batch, remainder = divmod(space.global_batch(dp), dp)
     sizes = [] if remainder else micro_batches(trainer, per_gpu_batch, training)
@@ -263,6 +274,8 @@ def _other_split(space: SearchSpace, training: Training, dp: int) -> list[str]:
 
 
 def _other_batches(space: SearchSpace, training: Training, dp: int) -> list[str]:
+    """Suggest the nearest batches that divide on these nodes."""
+
     def working(*multiples: int) -> list[int]:
         batches = (n * unit for n in multiples if n)
         return [batch for batch in batches if replace(space, batch=batch).micro_batches(training)]
@@ -281,7 +294,8 @@ def _other_batches(space: SearchSpace, training: Training, dp: int) -> list[str]
     return [cure]
 
 
-def _other_sizes(space: SearchSpace, training: Training) -> list[str]:
+def _other_gpu_counts(space: SearchSpace, training: Training) -> list[str]:
+    """Suggest the nearest numbers of nodes or GPUs on which this batch divides."""
     if space.weak:
         return []
     setup, per_node = space.setup, space.setup.node.gpus
@@ -296,6 +310,7 @@ def _other_sizes(space: SearchSpace, training: Training) -> list[str]:
 
 
 def _counts(numbers: list[int], noun: str) -> str:
+    """List numbers with the noun after the last, as in `4 or 8 nodes`."""
     return listing([*numbers[:-1], count(numbers[-1], noun)])
 
 
@@ -303,9 +318,12 @@ def suggest_batches(spaces: Sequence[SearchSpace], evidence: Evidence) -> dict[i
     """Find nearby batches that all these jobs can run, and the smallest micro batch of each."""
 
     def solved(batch: int) -> tuple[int, int] | None:
-        setups = (choose(replace(space, batch=batch), evidence).setup for space in spaces)
-        sizes = [setup.micro_batch for setup in takewhile(bool, setups) if setup]
-        return (batch, min(sizes)) if len(sizes) == len(spaces) else None
+        sizes = []
+        for space in spaces:
+            if not (setup := choose(replace(space, batch=batch), evidence).setup):
+                return None
+            sizes.append(setup.micro_batch)
+        return batch, min(sizes)
 
     spaces = list(dict.fromkeys(spaces))  # the points of a sweep may share one
     asked, multiple = spaces[0].batch, spaces[0].setup.trainer.micro_batch_multiple

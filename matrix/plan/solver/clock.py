@@ -27,7 +27,7 @@ _USUAL_SAVE_STEPS = 100  # with no estimate of a step's time
 
 
 def time_limit_min(request: Request, speed: Speed | None, policy: Policy) -> int | None:
-    """The limit of one attempt. None leaves it to the back end."""
+    """Choose the time limit of one attempt. None leaves it to the back end."""
     most = request.group.max_time_min
     if request.time_limit_min or not (policy.needs_time_limit and speed and speed.hours):
         return request.time_limit_min or most
@@ -37,7 +37,7 @@ def time_limit_min(request: Request, speed: Speed | None, policy: Policy) -> int
 
 
 def with_restarts(job: Job, policy: Policy) -> Job:
-    """The job with its attempts, and with their start-up and lost work in its hours."""
+    """Plan a job's attempts and saves, and add their start-up and lost work to its hours."""
     limit_min, speed = job.time_limit_min, job.speed
     allowed = policy.restarts if isinstance(policy.restarts, int) else _SPARE_ATTEMPTS
     # Under a short limit, neither starting nor saving is taken to need over a quarter of it.
@@ -50,7 +50,7 @@ def with_restarts(job: Job, policy: Policy) -> Job:
     if not limit_min:
         return replace(job, save_steps=_one_digit(max(1, HOUR * 60 / speed.step_s), math.floor))
 
-    # One that saves when signalled needs its other checkpoints only against failures.
+    # A trainer that saves when signalled needs its other checkpoints only against failures.
     on_signal = job.trainer.saves_on_signal
     interval_min = min(limit_min / 2, 2 * HOUR) if on_signal else min(limit_min / 8, HOUR)
     save_steps = _one_digit(max(1, interval_min * 60 / speed.step_s), math.floor)
@@ -73,12 +73,13 @@ def with_restarts(job: Job, policy: Policy) -> Job:
 
 
 def _one_digit(number: float, rounding: Callable[[float], int]) -> int:
-    """Coarse, as the time limits are."""
+    """Round to one significant digit, so that a slightly different estimate changes no file."""
     unit: int = 10 ** math.floor(math.log10(number))
     return rounding(number / unit) * unit
 
 
 def check_time(request: Request, job: Job) -> Iterator[Problem]:
+    """Report a job that would not finish within its time limit and its restarts."""
     most, given, limit_min = request.group.max_time_min, request.time_limit_min, job.time_limit_min
     if most and given and given > most:
         message = f"time_limit {as_words(given)} is over the partition's limit of {as_words(most)}"
@@ -105,7 +106,7 @@ def check_time(request: Request, job: Job) -> Iterator[Problem]:
 
 
 def outlasts(job: Job, limit_min: int | None, name: str, key: str, hint: str) -> list[Problem]:
-    """A warning at the spec's `key`, if the limit of that name is too short."""
+    """Warn at the spec's `key` if the job takes longer than the limit that `name` describes."""
     speed = job.speed
     if not (limit_min and speed and speed.hours and speed.hours * HOUR > limit_min):
         return []

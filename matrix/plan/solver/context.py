@@ -12,7 +12,7 @@ from matrix.trainers.options import Option, read_options
 def trainer_context(
     spec: Spec, job: Job, user_flags: Mapping[str, Option] | None = None
 ) -> Context:
-    """The user's flags are those of the spec's command, unless others are given."""
+    """Describe a job to its trainer's module. `user_flags` default to the spec's command's."""
     if user_flags is None:
         user_flags = read_options(spec.launch.words, job.variables)
     names = [phase.name for phase in spec.phases]

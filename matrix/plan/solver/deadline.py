@@ -30,7 +30,7 @@ def _runs_out_of_memory(job: Job) -> bool:
 
 
 def _cheapest(runs: Sequence[Spend]) -> Spend | None:
-    """The run that costs the least money, or the fewest GPU-hours if some run has no price."""
+    """Find the run that costs the least money, or the fewest GPU-hours if any has no price."""
     if all(run.cost is not None for run in runs):
         return min(runs, key=lambda run: (run.cost, run.hours), default=None)
     return min(runs, key=lambda run: (run.gpu_hours, run.hours), default=None)

@@ -107,6 +107,7 @@ def _refuse_impossible(space: SearchSpace) -> None:
 
 
 def _split(space: SearchSpace, traced: Estimator | None) -> Setup:
+    """Choose the micro batch and the gradient steps."""
     setup, training = space.setup, space.setup.training
     if not space.batch:
         # A pipeline is only worth running full, and virtual stages take two rounds to fill it.
@@ -122,7 +123,7 @@ def _split(space: SearchSpace, traced: Estimator | None) -> Setup:
 
 
 def find_remedies(setup: Setup, traced: Estimator | None = None) -> list[Remedy]:
-    """List the changes that would make a job fit, least intrusive first. None if it fits already.
+    """List the changes that would make a job fit, least intrusive first; empty if it fits.
 
     A `traced` estimator knows one model at one length and precision, so those stay as they are.
     """
@@ -145,26 +146,26 @@ def find_remedies(setup: Setup, traced: Estimator | None = None) -> list[Remedy]
         return max((remedy.setup.micro_batch for remedy in found), default=0)
 
     add("micro_batch", [setup])
-    plain = reached()
+    plain_micro_batch = reached()
     for key in ("sharding",) if traced else _MODES:
-        add(key, _one_key(setup, key), plain)
+        add(key, _one_key(setup, key), plain_micro_batch)
     if traced:
-        add("gpu", _on_larger_gpus(setup), plain)
+        add("gpu", _on_larger_gpus(setup), plain_micro_batch)
         return found
 
     add("combination", _combinations(setup, _MODES), reached())
     needs_layout = not found
     for key in _SIZES:
-        add(key, _one_key(setup, key), plain)
+        add(key, _one_key(setup, key), plain_micro_batch)
     # One size alone may fit, and still be far slower than several together.
     clusters = [setup] if found else _on_more_gpus(setup)
-    best = next(filter(None, map(_searched, clusters)), None) if needs_layout else None
+    best = next(filter(None, map(_with_auto_layout, clusters)), None) if needs_layout else None
     if best and all(best.training != remedy.setup.training for remedy in found):
         add("combination" if best.gpus == setup.gpus else "gpus", [best])
     models = () if found else _with_smaller_models(setup)
-    add("seq_len", _shorter(setup), plain)
-    add("gpu", _on_larger_gpus(setup), plain)
-    add("model", models, plain)
+    add("seq_len", _shorter(setup), plain_micro_batch)
+    add("gpu", _on_larger_gpus(setup), plain_micro_batch)
+    add("model", models, plain_micro_batch)
     return found
 
 
@@ -178,6 +179,7 @@ def _smaller_splits(setup: Setup, largest: int) -> Iterator[Setup]:
 
 
 def _one_key(setup: Setup, key: str) -> Iterator[Setup]:
+    """Yield the setup with each leaner value of one key."""
     # Flash attention brings half precision with it, where that is not in use already.
     mixes = _combinations(setup, ("precision", key) if key == "attention" else (key,))
     return (mix for mix in mixes if getattr(mix.training, key) != getattr(setup.training, key))
@@ -205,7 +207,7 @@ def _leaner_values(setup: Setup, key: str) -> Sequence[Any]:
     """List the values of one training key that may save memory, least intrusive first."""
     gpu, now = setup.node.gpu, getattr(setup.training, key)
     if key in ("vpp", "dp_replicate"):
-        return divisors(now)[-2::-1]
+        return [size for size in reversed(divisors(now)) if size < now]
     if key == "recompute_layers":
         return range(now + 1, max(setup.stage_layers) + 1) if now else ()
     if key in AXIS_NAMES:
@@ -220,11 +222,11 @@ def _leaner_values(setup: Setup, key: str) -> Sequence[Any]:
     return [value for value in values if value in setup.trainer.choices(key)]
 
 
-def _searched(setup: Setup) -> Setup | None:
-    """What `auto` finds with the whole layout open, and the leanest precision and attention."""
+def _with_auto_layout(setup: Setup) -> Setup | None:
+    """Let `auto` choose the whole layout, at the leanest precision and attention."""
     plain = replace(setup.training, **setup.trainer.training.layout_keys())
     opened = replace(setup, training=replace(plain, etp=setup.training.etp))
-    *_, leanest = opened, *_combinations(opened, ("precision", "attention"))
+    leanest = [opened, *_combinations(opened, ("precision", "attention"))][-1]
     auto = (*AXIS_NAMES, "sharding", "recompute")
     search = Search(SearchSpace(leanest, setup.global_batch, auto), Evidence())
     return search.best() if search.has_fit else None
@@ -322,9 +324,9 @@ def explain_shortage(setup: Setup, memory: Memory) -> list[str]:
 def _too_large_at_any_length(setup: Setup) -> Iterator[str]:
     """Say why no shorter sequence is among the remedies."""
     smallest = replace(setup, micro_batch=setup.trainer.micro_batch_multiple, gradient_steps=1)
-    for shortest in list(_shorter(smallest))[-1:]:
-        if (memory := estimate_memory(shortest)).verdict != "fits":
-            yield (
-                f"A shorter sequence alone is not enough: at {shortest.seq_len:,} the estimate is"
-                f" still {memory.total_gib:,.1f} GiB."
-            )
+    shortest = min(_shorter(smallest), key=lambda each: each.seq_len, default=None)
+    if shortest and (memory := estimate_memory(shortest)).verdict != "fits":
+        yield (
+            f"A shorter sequence alone is not enough: at {shortest.seq_len:,} the estimate is"
+            f" still {memory.total_gib:,.1f} GiB."
+        )

@@ -10,10 +10,7 @@ from matrix.plan.solver.after import check_after
 from matrix.plan.solver.clock import check_time
 from matrix.plan.solver.recipe import check_recipe
 from matrix.plan.solver.request import Request
-from matrix.plan.solver.variables import (
-    INIT_VARIABLE,
-    check_variables,
-)
+from matrix.plan.solver.variables import INIT_VARIABLE, check_variables
 from matrix.plan.spec.types import Spec
 from matrix.text.numbers import compact
 from matrix.text.problem import Problem
@@ -25,7 +22,7 @@ _USUAL_SEQ_LEN = 1024
 
 
 def check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> Iterator[Problem]:
-    """Every problem of a job that has a setup. `parent` is the job of the phase before."""
+    """Report every problem of a solved job. `parent` is the job of the phase before."""
     yield from check_time(request, job)
     yield from _check_auto(request, job, parent)
     yield from _check_base_batch(request, job)
@@ -37,10 +34,7 @@ def check_job(spec: Spec, request: Request, job: Job, parent: Job | None) -> Ite
     if job.setup.model.heads and not job.seq_len:
         message = f"no seq_len is given, so the estimates assume {job.setup.seq_len:,}"
         yield Problem("seq-len", "note", message, key="name")
-    setting = job.trainer.setting("lr_per_replica")
-    if setting and job.lr and written_rate(setting.holds, job.lr, job.dp).rounded > job.lr.rounded:
-        message = f"lr / dp has no finite decimal, so {setting.variable} holds its first 15 digits"
-        yield Problem("rounded-rate", "note", message, key="lr")
+    yield from _check_rounded_rate(job)
     yield from check_variables(spec, request, job)
 
 
@@ -54,6 +48,14 @@ def check_node_counts(spec: Spec) -> Iterator[Problem]:
                 message = f"every phase has its own nodes, so all {group.name} runs are the same"
                 hint = "give the node type one count, or delete nodes from a phase"
                 yield Problem("nodes", "warning", message, group.where.get("nodes"), hint=hint)
+
+
+def _check_rounded_rate(job: Job) -> Iterator[Problem]:
+    """Note a learning rate for each replica that cannot be written exactly."""
+    setting = job.trainer.setting("lr_per_replica")
+    if setting and job.lr and written_rate(setting.holds, job.lr, job.dp).rounded > job.lr.rounded:
+        message = f"lr / dp has no finite decimal, so {setting.variable} holds its first 15 digits"
+        yield Problem("rounded-rate", "note", message, key="lr")
 
 
 def _check_init_from(request: Request, job: Job) -> Iterator[Problem]:
@@ -75,6 +77,7 @@ def _check_base_batch(request: Request, job: Job) -> Iterator[Problem]:
     if not (scaling := request.phase.lr_scaling):
         return
     base, samples = scaling.base_batch, job.global_batch
+    # On a log scale, whether the base is nearer to the batch in tokens than to that in samples.
     is_nearer_tokens = (base / samples) ** 2 > (job.seq_len or _USUAL_SEQ_LEN)
     if is_nearer_tokens and (request.phase.in_tokens or base > _MOST_SAMPLES_IN_A_BATCH):
         message = (
@@ -109,11 +112,8 @@ def _check_auto(request: Request, job: Job, parent: Job | None) -> Iterator[Prob
         hint = f"give {listing(keys, 'and')} as numbers, or use global_batch"
         yield Problem("weak-scaling", "warning", message, hint=hint, key="batch")
     # Where it is known what a trainer cannot resume across, the whole run is held to just that.
-    if (
-        parent
-        and request.parent
-        and not (job.continues and behaviour_of(job.trainer).fixed_on_resume)
-    ):
+    is_held = job.continues and behaviour_of(job.trainer).fixed_on_resume
+    if parent and request.parent and not is_held:
         changed = [
             key
             for key in ("tp", "pp", "ep", "vpp", "sharding")  # cp divides no weights

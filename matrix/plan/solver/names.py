@@ -12,9 +12,9 @@ from matrix.text.wording import slug
 def job_name(
     spec: Spec, request: Request, setup: Setup, taken: Container[str], short_run: str = ""
 ) -> str:
-    """A name such as `bert--DGX1_4x8x16x128` or `bert--DGX1_n4p2`, with the layout and sweep point.
+    """Name a job, as in `bert--DGX1_4x8x16x128` or `bert--DGX1_n4p2`, plus its layout and point.
 
-    It depends only on the jobs of its own run, so that adding a node count renames nothing.
+    The name depends only on the jobs of its own run, so that adding a node count renames nothing.
     A short run's label ends it.
     """
     is_first = request.phase.name == spec.phases[0].name
@@ -23,8 +23,8 @@ def job_name(
     if is_first and request.nodes == 1 and not short_run:
         size = ""
     elif request.trainer.naming == "nodes":
-        joint = "" if request.phase.name.isdigit() else "_"
-        size = f"n{request.nodes}" + ("" if is_first else joint + phase)
+        separator = "" if request.phase.name.isdigit() else "_"
+        size = f"n{request.nodes}" + ("" if is_first else separator + phase)
     else:
         factors = [setup.nodes, setup.node.gpus, setup.micro_batch]
         factors += [setup.gradient_steps] if setup.gradient_steps > 1 else []

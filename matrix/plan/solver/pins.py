@@ -19,7 +19,7 @@ _HEADING = "# Chosen by jobmatrix and frozen. Delete an entry to have it chosen 
 
 
 def new_pins(solution: Solution) -> list[dict[str, object]]:
-    """An entry of `pinned` for each job in which the solver chose something.
+    """Make an entry of `pinned` for each job in which the solver chose something.
 
     Jobs that differ only in their learning rate, schedule, args or variables share one entry.
     """
@@ -27,23 +27,26 @@ def new_pins(solution: Solution) -> list[dict[str, object]]:
     for job in solution:
         request = solution.requests[job.name]
         if chosen := _chosen(job, request):
-            pin = {
-                key: request.facts[key] for key in ("phase", "node_type", "nodes", "global_batch")
-            }
-            point = {
-                key: str(request.facts[key])
-                for key in request.point
-                if key != "global_batch" and changes_cost(key)
-            }
-            if request.phase.nodes:  # so that the pin lapses when that count is edited
-                point["phase_nodes"] = str(request.phase.nodes)
-            pins[(*pin.values(), *point.items())] = (
-                pin | ({"sweep": point} if point else {}) | chosen
-            )
+            selector = _selector(request)
+            pins[repr(selector)] = selector | chosen
     return list(pins.values())
 
 
+def _selector(request: Request) -> dict[str, object]:
+    """List the keys of a pin that say which jobs it is for."""
+    selector = {key: request.facts[key] for key in ("phase", "node_type", "nodes", "global_batch")}
+    point = {
+        key: str(request.facts[key])
+        for key in request.point
+        if key != "global_batch" and changes_cost(key)
+    }
+    if request.phase.nodes:  # so that the pin lapses when that count is edited
+        point["phase_nodes"] = str(request.phase.nodes)
+    return selector | {"sweep": point} if point else selector
+
+
 def _chosen(job: Job, request: Request) -> dict[str, object]:
+    """List the values that the spec left to the solver."""
     chosen = {key: getattr(job.training, key) for key in request.auto}
     if request.space.chooses_recompute_layers and job.training.recompute_layers:
         chosen["recompute_layers"] = job.training.recompute_layers
@@ -55,7 +58,7 @@ def _chosen(job: Job, request: Request) -> dict[str, object]:
 
 
 def pinned_spec(path: Path, pins: Sequence[Mapping[str, object]]) -> bytes:
-    """The spec file's bytes with these pins added. Raises InputError if that would not load."""
+    """Return the spec file's bytes with these pins added. Raises InputError if they won't load."""
     source = read_source(path)
     data = source.encode(add_pins(source, pins))
     parse_spec(decode_source(source.name, data), path)
@@ -63,7 +66,7 @@ def pinned_spec(path: Path, pins: Sequence[Mapping[str, object]]) -> bytes:
 
 
 def add_pins(source: Source, pins: Sequence[Mapping[str, object]]) -> str:
-    """The spec's text with these entries added under `pinned`, and nothing else changed."""
+    """Add these entries to a spec's text under `pinned`, and change nothing else."""
     root = yaml.parse_documents(source)[0]
     assert isinstance(root, yaml.Mapping)  # the spec has loaded
     text = source.text
@@ -95,7 +98,7 @@ def _next_line(text: str, offset: int) -> int:
 
 
 def _last_value(node: yaml.Node) -> yaml.Node:
-    """The last value inside a block.
+    """Find the last value inside a block.
 
     The block's own end is of no use: it lies at the next key, past the comment above that key.
     """
@@ -113,7 +116,7 @@ def _insert(text: str, offset: int, lines: Sequence[str]) -> str:
 
 
 def _one_line(pin: Mapping[str, object]) -> str:
-    from ruamel.yaml import YAML  # slow to import, and only --pin needs it
+    from ruamel.yaml import YAML  # slow to import, and only pinning needs it
 
     writer, line = YAML(typ="safe", pure=True), io.StringIO()
     writer.default_flow_style, writer.width = True, 2**20

@@ -51,7 +51,7 @@ def preferred(setups: Iterable[Setup]) -> Setup:
 
 
 def preferred_of_sorted(fastest_first: Iterator[Setup]) -> Setup:
-    """As `preferred`, reading no further than the last setup that is too close to tell."""
+    """Choose as `preferred` does from sorted setups, reading only those too close to tell."""
     first = next(fastest_first)
     limit = cost(first) * (1 + TOO_CLOSE)
     close = {first.training: first}  # each layout, at its best micro batch
@@ -60,18 +60,20 @@ def preferred_of_sorted(fastest_first: Iterator[Setup]) -> Setup:
     return min(close.values(), key=preference) if len(close) > 1 else first
 
 
-def follow_measurements(chosen: Setup, measured: Mapping[Setup, float], runs: Evidence) -> Setup:
+def follow_measurements(
+    chosen: Setup, measured: Mapping[Setup, float], evidence: Evidence
+) -> Setup:
     """Take the fastest of the `measured` setups, each with its step time, in place of `chosen`.
 
     If `chosen` never ran, it stays only when it should be faster even at the slow end of its range.
     So one recorded run of a poor layout does not hold `auto` to that layout.
     """
     fastest = min(measured, key=lambda setup: (measured[setup], setup != chosen), default=chosen)
-    if fastest == chosen or runs.step_seconds(chosen):
+    if fastest == chosen or evidence.step_seconds(chosen):
         return fastest
     if not chosen.can_estimate:
         return chosen
-    calibrated = runs.speed(chosen, steps=None, price_per_gpu_hour=None)
+    calibrated = evidence.speed(chosen, steps=None, price_per_gpu_hour=None)
     slow_end_s = max(calibrated.step_s * (1 + calibrated.error), step_seconds(chosen))
     return chosen if slow_end_s < measured[fastest] else fastest
 

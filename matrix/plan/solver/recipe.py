@@ -22,7 +22,7 @@ KEEP_VARIABLE = "JOBMATRIX_KEEP_CHECKPOINTS"
 def complete_jobs(
     spec: Spec, requests: Sequence[Request], jobs: Mapping[Request, Job]
 ) -> tuple[dict[Request, Job], dict[Request, Problem]]:
-    """The completed jobs, and the fault of each whose schedule cannot be laid over it."""
+    """Complete every job. Also returns the fault of each one whose schedule does not fit it."""
     schedules = lay_schedules(requests, jobs)
     intervals = _shared_save_intervals(jobs)
     completed: dict[Request, Job] = {}
@@ -41,7 +41,7 @@ def complete_jobs(
 
 
 def complete_trial(spec: Spec, request: Request, job: Job) -> Job:
-    """The job as a short trial: it logs every step, and its warm-up fits in it."""
+    """Complete a job as a short trial, which logs every step and has a warm-up that fits in it."""
     job = replace(job, is_trial=True)
     context = _context(spec, request, job)
     # A program of the user's own may have no flags for a schedule that the spec does not give.
@@ -67,6 +67,7 @@ def _context(spec: Spec, request: Request, job: Job) -> Context:
 
 
 def _with_settings(spec: Spec, request: Request, job: Job) -> Job:
+    """Add the variables of a job's schedule, and the number and size of its checkpoints."""
     keep = request.launch.keep_checkpoints
     context = _context(spec, request, replace(job, keep_checkpoints=keep))
     variables = {**job.variables, **schedule_variables(context)}
@@ -81,6 +82,7 @@ def _with_settings(spec: Spec, request: Request, job: Job) -> Job:
 
 
 def _checkpoints_kept(context: Context) -> int | None:
+    """Count the checkpoints that a job leaves behind. None if it is not known when it saves."""
     job, behaviour = context.job, behaviour_of(context.job.trainer)
     interval = behaviour.save_interval(context)
     if not (interval and job.last_step):
@@ -92,13 +94,14 @@ def _checkpoints_kept(context: Context) -> int | None:
 
 
 def first_of_run(request: Request) -> Request:
+    """Find the first of the phases that this one continues."""
     while request.phase.continues and request.parent:
         request = request.parent
     return request
 
 
 def _shared_save_intervals(jobs: Mapping[Request, Job]) -> dict[Request, int]:
-    """A trainer that keeps its checkpoint's interval needs the run's shortest from the start."""
+    """Find each run's shortest save interval, for trainers that cannot change it on resuming."""
     shortest: dict[Request, int] = {}
     for request, job in jobs.items():
         if job.save_steps and behaviour_of(job.trainer).SAVE_INTERVAL_IS_FIXED:

@@ -28,7 +28,7 @@ class _Stretch(NamedTuple):
 def lay_schedules(
     requests: Sequence[Request], jobs: Mapping[Request, Job]
 ) -> dict[Request, JobSchedule | Problem]:
-    """For each job whose phase has a schedule: its part of that, or why it has none."""
+    """Give each job its part of its phase's schedule, or the reason why that does not fit."""
     laid: dict[Request, JobSchedule | Problem] = {}
     for span in _spans(requests):
         schedule = span[0].phase.schedule
@@ -48,7 +48,7 @@ def lay_schedules(
 
 
 def trial_schedule(context: Context) -> JobSchedule | None:
-    """A warm-up that fits in a short job, in place of the one that was meant for the whole run."""
+    """Make a warm-up that fits in a short job. None if the trainer could not follow it."""
     job, behaviour = context.job, behaviour_of(context.job.trainer)
     warmup = max(2, (job.steps or 0) // _TRIAL_WARMUP_SHARE)
     given = Schedule("constant", warmup_steps=warmup)
@@ -58,6 +58,7 @@ def trial_schedule(context: Context) -> JobSchedule | None:
 
 
 def check_schedule(context: Context, given_variables: Mapping[str, str]) -> Iterator[Problem]:
+    """Report a schedule that the trainer cannot follow, or that does not reach it."""
     job, behaviour = context.job, behaviour_of(context.job.trainer)
     if not (schedule := job.schedule):
         yield from _name_default(context)
@@ -79,7 +80,7 @@ def check_schedule(context: Context, given_variables: Mapping[str, str]) -> Iter
 
 
 def _spans(requests: Sequence[Request]) -> Iterator[list[Request]]:
-    """The phases that each schedule covers, once for every run that they are part of."""
+    """Yield the phases that each schedule covers, once for every run that they are part of."""
     continued = {request.parent for request in requests if request.phase.continues}
     for last in (request for request in requests if request not in continued):
         run = [last]
@@ -91,7 +92,7 @@ def _spans(requests: Sequence[Request]) -> Iterator[list[Request]]:
 
 
 def _stretch(request: Request, job: Job | None) -> _Stretch:
-    """A phase without a solution still counts, so that the others' schedules stay the same."""
+    """Measure a phase. One without a solution counts too, so that no other's schedule changes."""
     if job:
         return _Stretch(job.steps or 0, job.global_batch * (job.setup.seq_len or 1))
     phase = request.phase
@@ -102,6 +103,7 @@ def _stretch(request: Request, job: Job | None) -> _Stretch:
 
 
 def _warmup_steps(schedule: Schedule, stretches: Sequence[_Stretch]) -> int:
+    """Count the warm-up's steps. Given in tokens, it may cross phases with different batches."""
     steps, tokens_left = schedule.warmup_steps, schedule.warmup_tokens
     for stretch in stretches:
         needed = max(0, -(-tokens_left // stretch.step_tokens))
@@ -136,6 +138,7 @@ def _check_span(
 def _part(
     schedule: Schedule, stretches: Sequence[_Stretch], position: int, warmup: int, first_step: int
 ) -> JobSchedule:
+    """Place the warm-up's start, the peak and the decay's end on one job's own count of steps."""
     own, steps_before = stretches[position], sum(each.steps for each in stretches[:position])
     tokens_before = _tokens_after(steps_before, stretches)
 
@@ -162,10 +165,12 @@ def _part(
 
 
 def _agree(one: JobSchedule | Problem, other: JobSchedule | Problem) -> bool:
+    """Whether two runs give a shared phase the same part. A fault that it has already stands."""
     return one == other or isinstance(one, Problem)
 
 
 def _check_jump(job: Job) -> Iterator[Problem]:
+    """Warn if the learning rate rises sharply from one phase to the next."""
     before = job.previous.learning_rate_at(job.first_step) if job.previous else None
     start = job.learning_rate_at(job.first_step) or 0
     if job.previous and before is not None and start > _NOTABLE_JUMP * before:

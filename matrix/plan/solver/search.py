@@ -98,6 +98,7 @@ class Search:
 
     def fastest_first(self) -> Iterator[Setup]:
         """Yield every setup that fits, in the order of the estimates."""
+        # `tee` keeps what the search has found so far, so that every caller starts at the top.
         self._results, from_the_start = tee(self._results)
         return from_the_start
 
@@ -113,11 +114,18 @@ class Search:
             return {}
         if space.is_bounded and not evidence.step_seconds(chosen):
             # A user who has raised max_micro_batch wants the larger one, until it proves slower.
-            return {s: t for s, t in measured.items() if s.micro_batch in self._sizes(s.training)}
+            return {
+                setup: step_s
+                for setup, step_s in measured.items()
+                if setup.micro_batch in self._sizes(setup.training)
+            }
         return measured
 
     def _without_doubted(self) -> Iterator[Setup]:
-        """Leave out what is as large as a run that ran out. If all are, the smallest stays."""
+        """Yield the setups that fit, except those nearly as large as a run that ran out.
+
+        If that leaves none, the smallest of them is yielded after all.
+        """
         doubted, any_sure = [], False
         for setup in self._walk():
             if self._is_doubted(setup):
@@ -139,47 +147,52 @@ class Search:
         queue: list[tuple[tuple[object, ...], _Branch]] = []
 
         def push(branches: Iterable[_Branch]) -> None:
-            for b in branches:
-                order = b.cost, b.training.complexity, not b.rest, -b.micro_batch, next(serial)
-                heappush(queue, (order, b))
+            for branch in branches:
+                # At equal cost: the simpler layout, then a partial one, then the larger batch.
+                is_whole = not branch.rest
+                order = branch.cost, branch.training.complexity, is_whole, -branch.micro_batch
+                heappush(queue, ((*order, next(serial)), branch))
 
         for training in space.mixes(space.simplest, *_CHANGE_WORK):
-            push([_Branch(self._bound(training, space.batch), training, 0, self._work(training))])
+            push([self._partial(training, space.batch, self._settle_work(training))])
         while queue:
             _, (_, training, micro_batch, rest) = heappop(queue)
             if rest:
                 push(rest)
-            elif runs(setup := space.candidate(training, micro_batch), self._evidence):
+            elif should_fit(setup := space.candidate(training, micro_batch), self._evidence):
                 yield setup
             elif micro_batch == self._sizes(training)[0]:
                 self.too_big.append(setup)
 
-    def _work(self, partial_layout: Training) -> Iterator[_Branch]:
+    def _partial(self, layout: Training, most_micro_batch: int, rest: Iterator[_Branch]) -> _Branch:
+        return _Branch(self._bound(layout, most_micro_batch), layout, rest=rest)
+
+    def _settle_work(self, partial_layout: Training) -> Iterator[_Branch]:
         """Settle the last axes that decide how long a GPU is busy at best."""
         space = self.space
         for training in space.mixes(partial_layout, *_ADD_WORK):
             # An error in this simplest form is an error in every layout that follows from it.
             plain = replace(training, **_WITHOUT_WAITING, sharding=space.options["sharding"][-1])
             if not space.auto or self._is_valid(plain, errors_only=True):
-                yield _Branch(
-                    self._bound(training, space.batch), training, 0, self._state(training)
-                )
+                yield self._partial(training, space.batch, self._settle_state(training))
 
-    def _state(self, partial_layout: Training) -> Iterator[_Branch]:
+    def _settle_state(self, partial_layout: Training) -> Iterator[_Branch]:
         """Settle what decides whether the model's state fits, and what is recomputed."""
         space = self.space
         for training in space.mixes(partial_layout, *_ADD_WAITING, "sharding"):
             if self._is_valid(training) and self._divides(training):
                 layouts = list(space.mixes(training, "recompute"))
-                if largest := self._largest(layouts[-1]):
+                if largest := self._largest_micro_batch(layouts[-1]):
                     for layout in layouts:
-                        yield _Branch(self._bound(layout, largest), layout, 0, self._splits(layout))
+                        yield self._partial(layout, largest, self._settle_split(layout))
 
-    def _splits(self, partial_layout: Training) -> Iterator[_Branch]:
+    def _settle_split(self, partial_layout: Training) -> Iterator[_Branch]:
         """Settle the micro batch, and the axes that never save memory."""
-        space, largest = self.space, self._largest(partial_layout)
+        space, largest = self.space, self._largest_micro_batch(partial_layout)
+        if not largest:
+            return
         most_sizes = 1 if space.recomputes_only_to_fit(partial_layout) else None
-        for training in space.mixes(partial_layout, *_ADD_MEMORY) if largest else ():
+        for training in space.mixes(partial_layout, *_ADD_MEMORY):
             if training == partial_layout or (self._is_valid(training) and self._divides(training)):
                 least = space.with_least_recompute(training)
                 sizes = self._sizes(training)[:most_sizes]
@@ -198,7 +211,7 @@ class Search:
 
         def works(setup: Setup) -> bool:
             is_ruled_out = evidence.ran_out(setup) or self._is_doubted(setup)
-            return runs(setup, evidence) and not is_ruled_out
+            return should_fit(setup, evidence) and not is_ruled_out
 
         plain = space.candidate(replace(training, recompute="none"), micro_batch)
         if "none" in space.options["recompute"] and works(plain):
@@ -208,6 +221,7 @@ class Search:
         yield _Branch(cost(setup), setup.training, micro_batch)
 
     def _is_valid(self, training: Training, errors_only: bool = False) -> bool:
+        """Check a layout against the rules, and note its fault for `plan --explain`."""
         if self.space.setup.gpus % training.fewest_gpus:
             return False  # too common and too plain to report
         if fault := self.space.fault(training, errors_only):
@@ -215,12 +229,13 @@ class Search:
         return not fault
 
     def _divides(self, training: Training) -> bool:
+        """Check that a layout can give the exact global batch, and note it if not."""
         if not (sizes := self.space.micro_batches(training)):
             self.indivisible.append(training)
         return bool(sizes)
 
     def _sizes(self, training: Training) -> list[int]:
-        """List the micro batches to try. With the user's figure, or no model, that is one."""
+        """List the micro batches to try. With a user's bound, or no model, only the largest."""
         space = self.space
         sizes = allowed = space.micro_batches(training)
         if self._evidence:
@@ -229,7 +244,7 @@ class Search:
                 self.ran_out.setdefault(training, space.candidate(training, allowed[0]))
         return sizes[-1:] if space.is_bounded or not space.setup.can_estimate else sizes
 
-    def _largest(self, training: Training) -> int:
+    def _largest_micro_batch(self, training: Training) -> int:
         """Find the largest micro batch that may fit a layout that follows from this one, or 0."""
         space, largest = self.space, 0
         sizes = space.micro_batches(training)
@@ -265,7 +280,7 @@ class Search:
 
 
 def family(layout: Training) -> object:
-    """Tell apart layouts that differ in more than the last details that a search settles."""
+    """Give the same value to layouts that differ only in details, such as their virtual stages."""
     return _grid(layout), layout.sharding, layout.recompute
 
 
@@ -273,6 +288,6 @@ def _grid(layout: Training) -> tuple[int, ...]:
     return tuple(getattr(layout, axis) for axis in AXIS_NAMES if axis not in _ADD_MEMORY)
 
 
-def runs(setup: Setup, evidence: Evidence) -> bool:
+def should_fit(setup: Setup, evidence: Evidence) -> bool:
     """Whether the estimate, or a recorded run, says that a setup fits."""
     return not setup.can_estimate or fits(setup) or evidence.ran(setup)

@@ -39,7 +39,7 @@ class ShortRun(NamedTuple):
 
 
 def short_runs(solution: Solution, wanted: Iterable[ShortRun], evidence: Evidence) -> Solution:
-    """A solution that has these short runs in place of its jobs."""
+    """Make a solution that has these short runs in place of its jobs."""
     policy = replace(solution.spec.policy, restarts=0, needs_time_limit=True)
     spec = replace(solution.spec, policy=policy)
     jobs: list[Job] = []
@@ -61,13 +61,17 @@ def short_runs(solution: Solution, wanted: Iterable[ShortRun], evidence: Evidenc
 
 
 def _bears_on_short_runs(problem: Problem) -> bool:
-    """An error does, since its job is missing from the solution; but the budget drops no job."""
+    """Whether a problem of the real jobs is still worth reporting for their short runs.
+
+    An error is, since its job is missing from the solution. The budget is checked anew.
+    """
     if problem.severity == "error":
         return problem.rule != "budget"
     return problem.rule not in _RULES_OF_WHOLE_RUNS
 
 
 def short_request(spec: Spec, whole: Request, run: ShortRun, evidence: Evidence) -> Request:
+    """Cut a job's request down to a short run's steps, directory and time limit."""
     request = replace(
         whole,
         phase=replace(whole.phase, steps=run.steps, tokens=None, after=()),
@@ -95,7 +99,7 @@ def without_checkpoint_dir(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _setup_errors(spec: Spec, request: Request, job: Job) -> Iterator[Problem]:
-    """What rules out this setup, though the solved job's own has passed."""
+    """Report what rules out a trial's setup, where the solved job's own has passed."""
     for problem in (*check_recipe(spec, request, job), *check_variables(spec, request, job)):
         if problem.severity == "error" and problem.rule not in _RULES_OF_WHOLE_RUNS:
             yield problem

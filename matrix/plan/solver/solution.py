@@ -94,7 +94,7 @@ def spend(jobs: Sequence[Job]) -> Spend | None:
 
 
 def run_jobs(jobs: Sequence[Job]) -> list[tuple[Job, ...]]:
-    """The jobs of each run, from its first phase to its last."""
+    """List the jobs of each run, from its first phase to its last."""
     chains: dict[str | None, tuple[Job, ...]] = {}
     for job in jobs:
         chains[job.name] = (*chains.get(job.needs, ()), job)
@@ -102,19 +102,19 @@ def run_jobs(jobs: Sequence[Job]) -> list[tuple[Job, ...]]:
     return [chain for name, chain in chains.items() if name not in needed]
 
 
-def runs(jobs: Sequence[Job]) -> list[Spend]:
-    """What each run takes, for the runs whose every job has an estimate."""
+def spend_by_run(jobs: Sequence[Job]) -> list[Spend]:
+    """Add up each run's hours and cost. A run is left out if any of its jobs has no estimate."""
     return [total for run in run_jobs(jobs) if (total := spend(run))]
 
 
 def complete_runs(jobs: Sequence[Job]) -> list[Spend]:
-    """The runs that have a job in every phase."""
+    """Add up the hours and cost of each run that has a job in every phase."""
     phases = {job.phase for job in jobs}
-    return [run for run in runs(jobs) if len(run.jobs) == len(phases)]
+    return [run for run in spend_by_run(jobs) if len(run.jobs) == len(phases)]
 
 
 def scaling_efficiencies(jobs: Sequence[Job]) -> dict[str, float]:
-    """Each job's speed per GPU, as a share of that on the fewest nodes of its type and phase."""
+    """Compare each job's speed per GPU with that of the same job on the fewest nodes."""
     baselines: dict[tuple[str, str, str], float] = {}
     efficiencies = {}
     for job in sorted(jobs, key=lambda job: job.nodes):

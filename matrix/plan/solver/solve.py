@@ -18,10 +18,7 @@ from matrix.plan.solver.request import Request
 from matrix.plan.solver.search import Search
 from matrix.plan.solver.solution import Solution, check_budget
 from matrix.plan.solver.sweep import expand
-from matrix.plan.solver.variables import (
-    node_variables,
-    own_variables,
-)
+from matrix.plan.solver.variables import job_variables, node_variables
 from matrix.plan.solver.whole_run import Held, RunSolver, check_continues
 from matrix.plan.spec.selection import select
 from matrix.plan.spec.types import Spec
@@ -29,8 +26,10 @@ from matrix.text.problem import Location, NoSolution, Problem, has_errors
 from matrix.trainers import behaviour_of
 
 _MOST_NAMED_IN_A_WARNING = 4
-_ORPHAN = Problem("skipped", "warning", "left out, since the phase before it is", key="name")
-_NO_FIRST_STEP = Problem(
+_PARENT_SKIPPED = Problem(
+    "skipped", "warning", "left out, since the phase before it is", key="name"
+)
+_PARENT_UNSOLVED = Problem(
     "continues", "error", "the phase that it continues has no solution", key="continues"
 )
 
@@ -77,7 +76,7 @@ def solve_moved(
 
 
 def _stand_in(request: Request) -> Setup:
-    """A setup for a finished phase that could not run on the new nodes. Only its batch counts."""
+    """Make up a setup for a finished phase that the new nodes could not run, to keep its batch."""
     setup = request.space.setup
     node = unknown_node(request.group.name, setup.training.replica_gpus)
     return replace(setup, node=node, nodes=1, micro_batch=request.facts["global_batch"])
@@ -109,25 +108,28 @@ def _solve_jobs(
     built, searches = _build_jobs(spec, choices, evidence)
     built, schedule_faults = complete_jobs(spec, list(choices), built)
     for request, choice in choices.items():
-        parent = request.parent if request.parent and request.parent.phase.selected else None
+        # The phase before may be built without being selected. Then this job waits for nothing.
+        selected_parent = (
+            request.parent if request.parent and request.parent.phase.selected else None
+        )
         problems, job = list(choice.problems), built.get(request)
         if job:
-            before = solved.get(parent) if parent else None
+            needed = solved.get(selected_parent) if selected_parent else None
             earlier = built.get(request.parent) if request.parent else None
-            job = replace(job, needs=before.name) if before else job
+            job = replace(job, needs=needed.name) if needed else job
             if request in schedule_faults:
                 problems.append(schedule_faults[request])
-            if request.phase.continues and request.parent and not (earlier or parent):
-                problems.append(_NO_FIRST_STEP)
+            if request.phase.continues and request.parent and not (earlier or selected_parent):
+                problems.append(_PARENT_UNSOLVED)
             if earlier and job.continues:
                 problems += check_continues(job, earlier)
-            problems += check_job(spec, request, job, before)
+            problems += check_job(spec, request, job, needed)
         if not request.phase.selected:
             continue
         if has_errors(problems):
             job = None
-        elif skip_infeasible and parent and parent not in solved:
-            problems, job = [_ORPHAN], None
+        elif skip_infeasible and selected_parent and selected_parent not in solved:
+            problems, job = [_PARENT_SKIPPED], None
         if job:
             solved[request] = job
         found += [(problem, request, job.name if job else None) for problem in problems]
@@ -144,7 +146,7 @@ def _solve_jobs(
 def _build_jobs(
     spec: Spec, choices: Mapping[Request, Choice], evidence: Evidence
 ) -> tuple[dict[Request, Job], dict[str, Search]]:
-    """A job for each choice that has a setup, also in phases that are not selected."""
+    """Build a job for each choice that has a setup, also in phases that are not selected."""
     jobs: dict[Request, Job] = {}
     searches: dict[str, Search] = {}
     for request, choice in choices.items():
@@ -181,6 +183,7 @@ def build_job(
     continues = phase.continues and parent is not None
     # Some trainers keep counting a later phase's steps from the checkpoint, if they load it.
     counts_on = spec.trainer.counts_on and (spec.launch.script or spec.policy.restarts)
+    first_step = (parent.last_step or 0) if parent and (continues or counts_on) else 0
     job = Job(
         name=name,
         setup=setup,
@@ -196,7 +199,7 @@ def build_job(
         point={k: v if isinstance(v, int) else str(v) for k, v in request.point.items()},
         continues=continues,
         init_from=phase.init_from,
-        first_step=(parent and (continues or counts_on) and parent.last_step) or 0,
+        first_step=first_step,
         samples_before=parent.last_sample if parent and continues else 0,
         time_limit_min=time_limit_min(request, speed, spec.policy),
     )
@@ -205,4 +208,4 @@ def build_job(
     job = replace(job, steps=behaviour_of(spec.trainer).steps_taken(context, phase.tokens))
     if spec.policy.restarts:
         job = with_restarts(job, spec.policy)
-    return replace(job, variables=node_variables(spec, group) | own_variables(job, request))
+    return replace(job, variables=node_variables(spec, group) | job_variables(job, request))

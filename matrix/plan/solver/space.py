@@ -70,7 +70,8 @@ class SearchSpace:
     def sizes_on_any_nodes(self, axis: Axis) -> Sequence[int]:
         """List the sizes that an axis may take when only the model limits it, not the GPUs."""
         setup = self.setup
-        if axis.within_node or axis.name not in {*self.auto} & {*setup.trainer.parallelism}:
+        is_open = axis.name in self.auto and axis.name in setup.trainer.parallelism
+        if axis.within_node or not is_open:
             return self.options[axis.name]
         return {
             "heads": divisors(setup.model.heads or 1),
@@ -117,9 +118,11 @@ class SearchSpace:
 
     @cached_property
     def simplest(self) -> Training:
+        """The layout that takes the first option of every key."""
         training = next(self.mixes(self.setup.training, *self.options))
-        # Virtual stages need a pipeline.
-        return replace(training, pp=self.options["pp"][:2][-1]) if training.vpp > 1 else training
+        if training.vpp > 1 and len(self.options["pp"]) > 1:  # virtual stages need a pipeline
+            return replace(training, pp=self.options["pp"][1])
+        return training
 
     def mixes(self, training: Training, *keys: str, **others: Sequence[Any]) -> Iterator[Training]:
         """Yield `training` with every combination of these keys' options and the values given."""
@@ -140,6 +143,7 @@ class SearchSpace:
 
     @cached_property
     def _unavoidable(self) -> list[Problem]:
+        """The problems of even the simplest layout, which are no reason to reject another."""
         return self.problems(self.simplest)
 
     def micro_batches(self, training: Training, gpus: int = 0) -> list[int]:
@@ -154,6 +158,7 @@ class SearchSpace:
         return [size for size in sizes if size <= (self.max_micro_batch or size)]
 
     def candidate(self, training: Training, micro_batch: int) -> Setup:
+        """Make the setup that has this layout and micro batch, and the gradient steps to match."""
         dp = training.dp(self.setup.gpus)
         steps = self.global_batch(dp) // (dp * micro_batch)
         return self.setup.with_layout(training, micro_batch, steps)
@@ -161,7 +166,8 @@ class SearchSpace:
     def gpu_counts(self, training: Training, unit: int, most_nodes: int = 0) -> Sequence[int]:
         """List the GPU counts, in multiples of `unit`, on which the layout and the batch work."""
         setup, unit = self.setup, lcm(unit, training.fewest_gpus)
-        limits = (most_nodes, setup.trainer.max_nodes, self.weak and MOST_NODES)
+        # A global batch limits the GPUs by itself, but a batch for each GPU does not.
+        limits = (most_nodes, setup.trainer.max_nodes, MOST_NODES if self.weak else None)
         nodes = min(filter(None, limits), default=None)
         if self.weak and nodes:
             divides = self.micro_batches(training, unit)

@@ -87,20 +87,22 @@ class MatchIndex:
                     self._with_value[key, value] = self._with_value.get((key, value), 0) | bit
 
     def covering(self, job: Mapping[str, object]) -> Iterator[int]:
-        """The positions of the entries whose every key the job matches, ascending."""
-        left = self._all
-        for key, entries in self._with_key.items():
-            left &= ~entries | self._with_value.get((key, job.get(key)), 0)
-        while left:
-            yield (left & -left).bit_length() - 1
-            left &= left - 1
+        """Yield the positions of the entries whose every key the job matches, ascending."""
+        matching = self._all
+        for key, with_key in self._with_key.items():
+            with_same_value = self._with_value.get((key, job.get(key)), 0)
+            matching &= ~with_key | with_same_value
+        while matching:
+            lowest_bit = matching & -matching
+            yield lowest_bit.bit_length() - 1
+            matching ^= lowest_bit
 
 
 def expand(spec: Spec) -> list[Request]:
-    """A request for every job of the spec, ordered by phase, node type, node count and point."""
+    """Make a request for every job, ordered by phase, node type, node count and point."""
     chains = list(_chains(spec))
     _check_size(spec, chains)
-    indexes = MatchIndex(spec.exclude), MatchIndex([pin.match for pin in spec.pinned])
+    excluded, pinned = MatchIndex(spec.exclude), MatchIndex([pin.match for pin in spec.pinned])
     by_phase: dict[str, list[Request]] = {phase.name: [] for phase in spec.phases}
     grown: dict[tuple[int, int], list[_Branch]] = {}  # so that a shared phase runs once
     for stages in chains:
@@ -108,10 +110,12 @@ def expand(spec: Spec) -> list[Request]:
             branches = [_Branch({}, {}, {}, None)]
             for stage in stages:
                 if (id(stage), nodes) not in grown:
-                    pairs = [(b, new) for b in branches for new in _grow(stage, nodes, b, *indexes)]
-                    grown[id(stage), nodes] = [new for _, new in pairs]
-                    added = (new.last for old, new in pairs if new.last is not old.last)
-                    by_phase[stage.phase.name] += filter(None, added)
+                    grown[id(stage), nodes] = longer = []
+                    for branch in branches:
+                        for new in _grow(stage, nodes, branch, excluded, pinned):
+                            longer.append(new)
+                            if new.last and new.last is not branch.last:  # not an excluded phase
+                                by_phase[stage.phase.name].append(new.last)
                 branches = grown[id(stage), nodes]
     requests = [request for some in by_phase.values() for request in some]
     _check_runs_differ(requests)
@@ -119,7 +123,7 @@ def expand(spec: Spec) -> list[Request]:
 
 
 def _chains(spec: Spec) -> Iterator[list[_Stage]]:
-    """The phases of each variant and node type. Variants share those that they leave unchanged."""
+    """Yield the phases of each variant and node type. Variants share those left unchanged."""
     shared: dict[tuple[str, str], _Stage] = {}
     for name, variant in (spec.variants or {"": Variant(spec, len(spec.phases))}).items():
         for group in variant.spec.node_types:
@@ -163,8 +167,8 @@ def _check_size(spec: Spec, chains: Sequence[Sequence[_Stage]]) -> None:
             axes = axes | {axis: axis[1] for axis in stage.axes}
             if id(stage) not in factors:
                 factors[id(stage)] = axes
-                own = stage.group.name, stage.phase.name, *_longest_texts(stage)
-                characters += prod(axes.values()) * (script_characters + sum(map(len, own)))
+                texts = stage.group.name, stage.phase.name, *_longest_texts(stage)
+                characters += prod(axes.values()) * (script_characters + sum(map(len, texts)))
     sizes = [prod(axes.values()) for axes in factors.values()]
     if sum(sizes) > MAX_JOBS:
         largest = list(factors.values())[sizes.index(max(sizes))]
@@ -183,7 +187,7 @@ def _check_size(spec: Spec, chains: Sequence[Sequence[_Stage]]) -> None:
 
 
 def _longest_texts(stage: _Stage) -> list[str]:
-    """The longest value of each of the user's own texts that a job of this stage receives."""
+    """List the longest value of each of the user's texts that a job of this stage receives."""
     values = {**{key: [value] for key, value in stage.fixed.items()}, **stage.lists}
     keys = [key for key in values if variable_name(key) or key in ("args", "init_from")]
     commands = [str(entry.command) for entry in stage.phase.after]
@@ -197,15 +201,16 @@ def _grow(
     spec, group, axes = stage.spec, stage.group, stage.axes
     opened = [axis for axis in axes if axis not in branch.positions]
     # Excluding a value of one of these ends the run. Any other exclusion only skips this phase.
-    point_keys = {*BATCH_AND_RATE, *stage.phase.sweep, *(key for key, _ in opened)} & {*stage.lists}
+    opened_keys = (key for key, _ in opened)
+    point_keys = stage.lists.keys() & {*BATCH_AND_RATE, *stage.phase.sweep, *opened_keys}
     for chosen in product(*(range(size) for _, size in opened)):
         positions = {**branch.positions, **dict(zip(opened, chosen, strict=True))}
         swept = {key: stage.lists[key][positions[key, size]] for key, size in axes}
         values = {**stage.fixed, **swept}
         phase = _phase_at(stage, values)
         values["global_batch"] = _at_length(stage.phase, values["global_batch"], phase.seq_len)
-        own = {axis: _label(phase, axis[0], values[axis[0]]) for axis in axes}
-        labels = {**branch.labels, **{axis: own[axis] for axis in opened}}
+        own_labels = {axis: _label(phase, axis[0], values[axis[0]]) for axis in axes}
+        labels = {**branch.labels, **{axis: own_labels[axis] for axis in opened}}
         point = {**branch.point, **{key: plain(values[key]) for key in swept}}
         training = {key: value for key, value in values.items() if key in TRAINING_KEYS}
         nodes = phase.nodes or run_nodes
@@ -222,7 +227,7 @@ def _grow(
             if not any(match.values.keys() & point_keys for match in exclusions):
                 yield _Branch(positions, labels, point, branch.last)
             continue
-        inherited = [f"from-{text}" for axis, text in labels.items() if axis not in own]
+        inherited = [f"from-{text}" for axis, text in labels.items() if axis not in own_labels]
         if nodes != run_nodes:
             inherited.append(f"from-n{run_nodes}")
         model = values.get("model")  # without layers if its architecture is not modelled
@@ -243,7 +248,7 @@ def _grow(
             point=point,
             facts=facts,
             sweep="_".join(labels.values()),
-            suffix="_".join([*own.values(), *inherited]),
+            suffix="_".join([*own_labels.values(), *inherited]),
             parent=branch.last,
         )
         for position in pinned.covering(facts):
@@ -252,7 +257,7 @@ def _grow(
 
 
 def _phase_at(stage: _Stage, values: Mapping[str, Any]) -> Phase:
-    """The phase as a spec of this one point would give it, with the variables of every scope."""
+    """Narrow a phase to one point of its sweep, and give it the variables of every scope."""
     phase, seq_len, tokens = stage.phase, values.get("seq_len"), values.get("tokens")
     if stage.lists.keys() <= {*BATCH_AND_RATE} and not phase.tokens_per_parameter:
         return phase
@@ -284,7 +289,7 @@ def _variables(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _launch_at(stage: _Stage, phase: Phase, values: Mapping[str, Any]) -> Launch:
-    """How the phase is launched at this point: by the spec's command, with the phase's args."""
+    """Add the phase's args, at this point of its sweep, to the spec's command."""
     if not phase.args:
         return stage.launch
     try:
@@ -295,7 +300,7 @@ def _launch_at(stage: _Stage, phase: Phase, values: Mapping[str, Any]) -> Launch
 
 
 def _at_length(phase: Phase, batch: int, seq_len: int | None) -> int:
-    """The batch in samples of this length, which differs if it was given in tokens."""
+    """Convert a batch that was given in tokens to samples of a swept length."""
     if phase.in_tokens and phase.seq_len and seq_len:
         return batch * phase.seq_len // seq_len
     return batch
@@ -358,6 +363,6 @@ def _only(requests: Sequence[Request], wanted: Mapping[str, frozenset[object]]) 
 
 
 def _values_in(run: Sequence[Request], key: str) -> set[object]:
-    """A run's values for a key: those of the phases that sweep it, or else those of all."""
+    """Collect a run's values for a key: those of the phases that sweep it, or else those of all."""
     swept = {request.point[key] for request in run if key in request.point}
     return swept or {request.facts.get(key) for request in run}

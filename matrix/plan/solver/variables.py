@@ -36,13 +36,13 @@ _SET_LATER = r"CHECKPOINT_DIR|MASTER_ADDR|MASTER_PORT|SLURM_\w+"
 
 
 def node_variables(spec: Spec, group: NodeGroup) -> dict[str, str]:
-    """What every job of a node type receives."""
+    """List the variables that every job of a node type receives."""
     facts = {
         "NODE_TYPE": slug(group.name),
         "GPU_TYPE": group.node.gpu.name,
         "GPUS_PER_NODE": str(group.node.gpus),
         "JOBMATRIX_TRAINER": spec.trainer.name,
-        "JOBMATRIX_SETTINGS": _own_settings(spec.trainer),
+        "JOBMATRIX_SETTINGS": _custom_settings(spec.trainer),
         "JOBMATRIX_PARTITION": group.partition,
         "JOBMATRIX_ACCOUNT": group.account,
     }
@@ -50,15 +50,15 @@ def node_variables(spec: Spec, group: NodeGroup) -> dict[str, str]:
     return {**given, **spec.variables, **group.variables}
 
 
-def _own_settings(trainer: Trainer) -> str:
-    """How `validate` can read a user's own trainer without the spec."""
+def _custom_settings(trainer: Trainer) -> str:
+    """Describe a user's own trainer, so that `validate` can read its jobs without the spec."""
     if canonical_name("trainers", trainer.name) and find_trainer(trainer.name) is trainer:
         return ""
     return " ".join(f"{setting.holds}={setting.variable}" for setting in trainer.settings)
 
 
-def own_variables(job: Job, request: Request) -> dict[str, str]:
-    """What one job receives on top of its node type's."""
+def job_variables(job: Job, request: Request) -> dict[str, str]:
+    """List the variables that one job receives on top of its node type's."""
     values, model = setting_values(job, request.training), request.model
     solved = {setting.variable: value for setting, value in values.items()}
     parent_run = request.parent.run if request.parent else ""
@@ -79,7 +79,7 @@ def own_variables(job: Job, request: Request) -> dict[str, str]:
 
 
 def unset_values(job: Job, model: Model | None) -> dict[str, str]:
-    """What the job's sweep point settles that its trainer has no setting for."""
+    """List the values of a job's sweep point that its trainer has no setting for."""
     keys = ["steps" if key in LENGTH_KEYS else key for key in job.point if not variable_name(key)]
     values = {"variant": str(job.point["variant"])} if "variant" in keys else {}
     if model and (values or "model" in keys):
@@ -91,7 +91,7 @@ def unset_values(job: Job, model: Model | None) -> dict[str, str]:
 
 
 def check_variables(spec: Spec, request: Request, job: Job) -> Iterator[Problem]:
-    """The spec's own variables, against the job that receives them."""
+    """Check the spec's own variables against the job that receives them."""
     given = {**spec.variables, **request.group.variables, **request.phase.variables}
     if not given:
         return
@@ -108,6 +108,7 @@ def check_variables(spec: Spec, request: Request, job: Job) -> Iterator[Problem]
 
 
 def _check_settings(given: Mapping[str, str], job: Job) -> Iterator[Problem]:
+    """Report a variable that contradicts one of the job's solved settings."""
     # The job was solved for every training key, also where the spec leaves it at the usual value.
     values = setting_values(job, TRAINING_KEYS)
     if etp := job.trainer.setting("etp"):
@@ -123,13 +124,14 @@ def _check_settings(given: Mapping[str, str], job: Job) -> Iterator[Problem]:
             if setting.holds in TRAINING_KEYS:
                 hint += f", and set {setting.holds} under training"
             # An alias, or a choice in other words, may mean something else to the user's script.
-            is_guess = is_alias or given[name] not in _OUR_WORDS.get(setting.holds, given[name])
+            our_words = _OUR_WORDS.get(setting.holds)
+            is_guess = is_alias or (our_words is not None and given[name] not in our_words)
             message = f"variables sets {name} to {given[name]}, but {setting.holds} is {value}"
             yield _problem("warning" if is_guess else "error", message, hint)
 
 
 def expansion_order(variables: Mapping[str, str]) -> list[str]:
-    """The expanded ones, each after those that it names. Raises CycleError, a ValueError."""
+    """Order the expanded variables, each after those that it names. Raises ValueError."""
     expanded = {name: text for name, text in variables.items() if isinstance(text, Expanded)}
     # One that names itself, as PATH often does, extends the runner's value.
     named = {
@@ -140,6 +142,7 @@ def expansion_order(variables: Mapping[str, str]) -> list[str]:
 
 
 def _check_expansions(given: Mapping[str, str]) -> Iterator[Problem]:
+    """Warn of a variable that is expanded too early, and of a relative CHECKPOINT_DIR."""
     for name, text in given.items():
         if isinstance(text, Expanded):
             unknown = [n for n in text.names if re.fullmatch(_SET_LATER, n) and n not in given]

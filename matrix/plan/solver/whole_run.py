@@ -49,18 +49,18 @@ class HeldSpace(SearchSpace):
 
 
 def held_values(space: SearchSpace) -> Held:
-    """The values to which a job's search was held for the sake of its run."""
+    """List the values to which a job's search was held for the sake of its run."""
     return dict(space.held) if isinstance(space, HeldSpace) else {}
 
 
 def fixed_values(job: Job) -> Held:
-    """What the solver chose for a job that its trainer cannot change across a checkpoint."""
+    """List a job's solved values that its trainer cannot change across a checkpoint."""
     fixed = behaviour_of(job.trainer).fixed_on_resume
     return _values(job.setup, [key for key in SOLVED_KEYS if key in fixed])
 
 
 def space_within_run(request: Request, job: Job) -> SearchSpace:
-    """The layouts that could replace a job's own without a change to the rest of its run."""
+    """Narrow a job's search space to what needs no change in the rest of its run."""
     return _narrowed(request.space, fixed_values(job)) or request.space
 
 
@@ -89,14 +89,14 @@ class RunSolver:
     def solve(
         self, requests: Sequence[Request], recorded: Mapping[Request, Held]
     ) -> dict[Request, Choice]:
-        """A choice for each request. `recorded` has the values of existing checkpoints."""
+        """Make a choice for each request. `recorded` has the values of existing checkpoints."""
         choices: dict[Request, Choice] = {}
         for run in _runs(requests, recorded):
             choices |= self._solve_run(run, recorded.get(run[0], {}))
         return {request: choices[request] for request in requests}
 
     def _solve_run(self, run: Sequence[Request], recorded: Held) -> dict[Request, Choice]:
-        choices = {request: self._alone(request) for request in run}
+        choices = {request: self._best_alone(request) for request in run}
         keys = _held_keys(run[0], recorded)
         setups = [choice.setup for choice in choices.values() if choice.setup]
         values = [_values(setup, keys) for setup in setups]
@@ -108,7 +108,7 @@ class RunSolver:
         candidates = list(_candidates(run[0], keys, recorded))
         joined: list[Request] = []
         for request in run:
-            working = [held for held in candidates if self._holding(request, held)]
+            working = [held for held in candidates if self._best_with(request, held)]
             if working:
                 candidates = working
                 joined.append(request)
@@ -120,11 +120,11 @@ class RunSolver:
                     break  # the later phases would only repeat it
         if joined:
             best = min(candidates, key=lambda held: self._rank(joined, held))
-            choices |= {r: choice for r in joined if (choice := self._holding(r, best))}
+            choices |= {r: choice for r in joined if (choice := self._best_with(r, best))}
         return choices
 
-    def _alone(self, request: Request) -> Choice:
-        """The job's best choice, whatever the rest of its run needs."""
+    def _best_alone(self, request: Request) -> Choice:
+        """Find the job's best choice, whatever the rest of its run needs."""
         if request.space not in self._choices:
             choice = choose(request.space, self._evidence, self._find_fewest_nodes)
             self._choices[request.space] = choice
@@ -136,8 +136,8 @@ class RunSolver:
             self._fewest_nodes[space] = fewest_nodes(space, self._evidence)
         return self._fewest_nodes[space]
 
-    def _holding(self, request: Request, held: Held) -> Choice | None:
-        """The job's best choice that has these values, if there is one."""
+    def _best_with(self, request: Request, held: Held) -> Choice | None:
+        """Find the job's best choice that has these values, if there is one."""
         space = _narrowed(request.space, held)
         if not space:
             return None
@@ -149,10 +149,10 @@ class RunSolver:
         return self._held_choices[space]
 
     def _rank(self, run: Sequence[Request], held: Held) -> tuple[int, float]:
-        """Sorts first the values with which all jobs fit in memory, then the cheapest."""
+        """Rank shared values: by the number of jobs that would not fit, then by GPU time."""
         crowded, gpu_seconds = 0, 0.0
         for request in run:
-            if (choice := self._holding(request, held)) and choice.setup:
+            if (choice := self._best_with(request, held)) and choice.setup:
                 crowded += not choice.search.has_fit
                 gpu_seconds += cost(choice.setup) * _samples(request, choice.setup)
         return crowded, gpu_seconds
@@ -161,7 +161,7 @@ class RunSolver:
         self, request: Request, earlier: Sequence[Request], shared: Sequence[Held], recorded: Held
     ) -> Problem:
         """Say that a job can have none of the values in `shared`, and what would work."""
-        trainer, alone = request.trainer, self._alone(request).setup
+        trainer, alone = request.trainer, self._best_alone(request).setup
         held = min(shared, key=lambda each: self._rank(earlier, each)) if shared else recorded
         own = _values(alone, list(held)) if alone else {}
         keys = [key for key in held if own.get(key) != held[key]]
@@ -177,11 +177,13 @@ class RunSolver:
         else:
             hint = f"no nearby node count works; give every phase the same {listing(keys, 'and')}"
             hint += ", or set more of the layout to auto"
-        place = "phase_nodes" if request.phase.nodes else "continues" if earlier else "nodes"
+        place = "continues" if earlier else "nodes"
+        if request.phase.nodes:
+            place = "phase_nodes"
         return Problem("continues", "error", message, hint=hint, key=place)
 
     def _working_node_counts(self, run: Sequence[Request], recorded: Held) -> list[int]:
-        """The nearest node counts, for the run or its last phase, on which all phases agree."""
+        """Find the nearest node counts, for the run or its last phase, that suit all phases."""
         last = run[-1]
         moving = [last] if last.phase.nodes else [r for r in run if not r.phase.nodes]
         keys = _held_keys(last, recorded)
@@ -190,7 +192,7 @@ class RunSolver:
             moved = [replace(r, nodes=nodes) if r in moving else r for r in run]
             # A later phase tends to be the harder one to fit, so it is tried first.
             return any(
-                all(self._holding(request, held) for request in reversed(moved))
+                all(self._best_with(request, held) for request in reversed(moved))
                 for held in _candidates(moved[0], keys, recorded)
             )
 
@@ -226,7 +228,7 @@ def _words(values: Held, keys: Sequence[str]) -> str:
 
 
 def _candidates(first: Request, keys: Sequence[str], recorded: Held) -> Iterator[Held]:
-    """Every combination of values that the first job of a run could have, simplest first."""
+    """Yield every combination of values that a run's first job could have, simplest first."""
     space = first.space
     dps = divisors(space.setup.gpus if space.weak else gcd(space.setup.gpus, space.batch))
     options = {**space.options, "dp": dps[::-1], "micro_batch": divisors(space.batch)[::-1]}
@@ -236,7 +238,7 @@ def _candidates(first: Request, keys: Sequence[str], recorded: Held) -> Iterator
 
 
 def _narrowed(space: SearchSpace, held: Held) -> SearchSpace | None:
-    """The part of a search space that has these values. None if the spec rules one of them out."""
+    """Narrow a search space to these values. None if the spec rules one of them out."""
     layout = {key: value for key, value in held.items() if key in LAYOUT_KEYS}
     if any(value not in space.options[key] for key, value in layout.items()):
         return None
@@ -257,7 +259,7 @@ def _narrowed(space: SearchSpace, held: Held) -> SearchSpace | None:
 
 
 def _samples(request: Request, setup: Setup) -> float:
-    """How many samples a job trains on, to weigh its speed against that of the other phases."""
+    """Count the samples that a job trains on, to weigh its speed against the other phases'."""
     phase = request.phase
     if phase.tokens and phase.seq_len:
         return phase.tokens / phase.seq_len
@@ -265,11 +267,12 @@ def _samples(request: Request, setup: Setup) -> float:
 
 
 def _node_counts(space: SearchSpace, dp: int | None) -> set[int]:
-    """The node counts that are worth a search: those on which the batch is likely to divide."""
+    """List the node counts that are worth a search, since the batch is likely to divide there."""
     setup = space.setup
     is_open = any(axis in space.auto for axis in REPLICA_AXES)
     replicas = [setup.training.replica_gpus * n for n in (_AUTO_REPLICA_GPUS if is_open else [1])]
-    dps = [dp] if dp else range(1, MOST_NODES) if space.weak else divisors(space.batch)
+    possible_dps = range(1, MOST_NODES) if space.weak else divisors(space.batch)
+    dps = [dp] if dp else possible_dps
     gpu_counts = (size * replica for size in dps for replica in replicas)
     whole_nodes = {gpus // setup.node.gpus for gpus in gpu_counts if gpus % setup.node.gpus == 0}
     return {nodes for nodes in whole_nodes if nodes <= MOST_NODES}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 
 from matrix.core.layout import Training
 from matrix.core.setup import Setup
@@ -13,8 +12,9 @@ from matrix.plan.solver.ranking import cost
 from matrix.plan.solver.search import Search, family
 from matrix.plan.solver.space import SearchSpace
 
-_LAYOUTS_A_SEARCH = 24  # far more than anyone runs trials of
-_LAYOUTS_A_FAMILY = 3  # otherwise one good layout fills the list with its numbers of virtual stages
+_MOST_LAYOUTS_PER_SEARCH = 24  # far more than anyone runs trials of
+# Otherwise one good layout would fill the list with its numbers of virtual stages.
+_MOST_LAYOUTS_PER_FAMILY = 3
 
 
 def candidates(space: SearchSpace) -> list[Setup]:
@@ -33,13 +33,21 @@ def candidates(space: SearchSpace) -> list[Setup]:
     )
     # A per_gpu_batch gives another global batch with another number of replicas.
     same_batch = (setup for setup in setups if setup.global_batch == chosen.global_batch)
-    others = (s for s in same_batch if s != chosen and _may_fit(s, space, chosen))
-    useful = (setup for setup in others if not _recomputes_in_vain(setup, space))
-    return [chosen, *sorted(useful, key=cost)]
+    others = [
+        setup
+        for setup in same_batch
+        if setup != chosen
+        and _may_fit(setup, space, chosen)
+        and not _recomputes_in_vain(setup, space)
+    ]
+    return [chosen, *sorted(others, key=cost)]
 
 
 def _layouts(space: SearchSpace, chosen: Setup) -> Iterator[Training]:
-    """Search as `auto` does, on GPUs as much larger and smaller as the estimate may be wrong by."""
+    """Yield the layouts that `auto` would favour if the memory estimate were off either way.
+
+    To pretend that it is off, the search is repeated on GPUs with more and with less memory.
+    """
     if not space.auto:
         return
     if not chosen.can_estimate:
@@ -55,18 +63,18 @@ def _layouts(space: SearchSpace, chosen: Setup) -> Iterator[Training]:
         )
 
 
-def _best_layouts(space: SearchSpace) -> Iterator[Training]:
-    def distinct() -> Iterator[Training]:
-        seen: set[Training] = set()
-        taken: Counter[object] = Counter()
-        for setup in Search(space, Evidence()).fastest_first():
-            layout = setup.training
-            if layout not in seen and taken[family(layout)] < _LAYOUTS_A_FAMILY:
-                seen.add(layout)
-                taken[family(layout)] += 1
-                yield layout
-
-    return islice(distinct(), _LAYOUTS_A_SEARCH)
+def _best_layouts(space: SearchSpace) -> list[Training]:
+    """List the layouts with the fastest estimates, but only a few of each family."""
+    layouts: list[Training] = []
+    family_sizes: Counter[object] = Counter()
+    for setup in Search(space, Evidence()).fastest_first():
+        layout = setup.training
+        if layout not in layouts and family_sizes[family(layout)] < _MOST_LAYOUTS_PER_FAMILY:
+            layouts.append(layout)
+            family_sizes[family(layout)] += 1
+            if len(layouts) == _MOST_LAYOUTS_PER_SEARCH:
+                break
+    return layouts
 
 
 def _recomputes_in_vain(setup: Setup, space: SearchSpace) -> bool:
@@ -81,7 +89,10 @@ def _recomputes_in_vain(setup: Setup, space: SearchSpace) -> bool:
 
 
 def _may_fit(setup: Setup, space: SearchSpace, chosen: Setup) -> bool:
-    """The user's own bound on the micro batch overrules the estimate, in the layout it was for."""
+    """Whether a setup is within the estimate's error of fitting, or the user has vouched for it.
+
+    A bound on the micro batch vouches only for the layout that the spec gives without trials.
+    """
     if not setup.can_estimate or (space.is_bounded and setup.training == chosen.training):
         return True
     return estimate_memory(setup).may_fit

@@ -19,18 +19,19 @@ _FACTOR = NormalDist(0, 0.2)  # three published peaks in four are within 20 to 2
 _OWN = NormalDist(0, 0.06)  # assumed
 _LOG_FACTORS = [step / 20 for step in range(-30, 31)]
 _FLUKE = 0.01  # any trial may mislead, as when another process holds memory on its GPU
-_UNKNOWN = 0.5  # without an estimate
+_CHANCE_WITHOUT_ESTIMATE = 0.5
 
 
 class MemoryForecast:
     def __init__(self, trials: Sequence[Trial]) -> None:
         self._evidence = as_evidence(trials)
-        telling = [trial for trial in trials if trial.setup.can_estimate and not trial.has_failed]
+        usable = [trial for trial in trials if trial.setup.can_estimate and not trial.has_failed]
         weights = [
-            _FACTOR.pdf(factor) * prod(_FLUKE + _likelihood(trial, factor) for trial in telling)
+            _FACTOR.pdf(factor) * prod(_FLUKE + _likelihood(trial, factor) for trial in usable)
             for factor in _LOG_FACTORS
         ]
-        self._chances = [weight / sum(weights) for weight in weights]
+        total = sum(weights)
+        self._chances = [weight / total for weight in weights]  # of each of _LOG_FACTORS
 
     def chance_to_fit(self, setup: Setup) -> float:
         """Find the chance that a setup runs with memory to spare."""
@@ -39,17 +40,19 @@ class MemoryForecast:
         if self._evidence.ran(setup):
             return 1
         if not setup.can_estimate:
-            return _UNKNOWN
+            return _CHANCE_WITHOUT_ESTIMATE
         room = log(TIGHT_ABOVE) - _log_share(setup)
         pairs = zip(self._chances, _LOG_FACTORS, strict=True)
         return sum(chance * _OWN.cdf(room - factor) for chance, factor in pairs)
 
 
 def _likelihood(trial: Trial, log_factor: float) -> float:
-    expected = _OWN + _log_share(trial.setup) + log_factor
+    """Find how likely a trial's outcome is, if the estimate misses by this factor."""
+    log_share = _OWN + _log_share(trial.setup) + log_factor
+    chance_to_run = log_share.cdf(0)  # a share of 1 is the whole GPU
     if trial.out_of_memory:
-        return 1 - expected.cdf(0)
-    return expected.pdf(log(trial.memory_share)) if trial.memory_share else expected.cdf(0)
+        return 1 - chance_to_run
+    return log_share.pdf(log(trial.memory_share)) if trial.memory_share else chance_to_run
 
 
 @lru_cache(maxsize=4096)

@@ -20,9 +20,10 @@ def first_trials(candidates: Sequence[Setup], count: int = FIRST_TRIALS) -> list
     """Choose the trials to start side by side: the best estimates that fit, and that differ."""
     likely = [setup for setup in candidates[1:] if not setup.can_estimate or fits(setup)]
     distinct: dict[object, Setup] = {}
-    for setup in (*candidates[:1], *likely):
+    for setup in (*candidates[:1], *likely):  # `auto`'s own choice is tried even if it is tight
         distinct.setdefault((family(setup.training), setup.micro_batch), setup)
-    return list(dict.fromkeys([*distinct.values(), *likely]))[:count]
+    alike = [setup for setup in likely if setup not in distinct.values()]
+    return [*distinct.values(), *alike][:count]
 
 
 def next_trial(candidates: Sequence[Setup], trials: Sequence[Trial]) -> Setup | None:

@@ -279,7 +279,7 @@ def test_llama2_70b_has_a_layout_from_16_to_256_nodes():
 def test_trials_are_the_best_layouts_short_and_apart():
     spec = estimated(4, AUTO, phase={"lr": [1, 2], "steps": 9000}, trainer="megatron")
     trials = solve(spec, candidates=3)
-    assert replace(trials[0].setup) == solve(spec)[0].setup
+    assert trials[0].setup == solve(spec)[0].setup
     chosen_s, *others_s = [job.speed.step_s for job in trials]
     assert others_s == sorted(others_s)
     assert chosen_s <= others_s[0] * (1 + TOO_CLOSE)
