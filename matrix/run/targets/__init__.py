@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from matrix.plan.solver.solution import Solution
 from matrix.run.targets import github, gitlab, kubernetes, slurm
+from matrix.run.targets.directory import SUBMIT, check_file_names
 from matrix.run.targets.generated import Options
 from matrix.text.problem import Problem
 from matrix.text.source import repository_root
@@ -36,14 +37,14 @@ TARGETS = {
     "gitlab": Target(gitlab.check, gitlab.files, _checkout, takes_templates=True),
     "github": Target(github.check, github.files, _checkout),
     "slurm": Target(
-        slurm.check, slurm.files, Path, "slurm", main_file=slurm.SUBMIT, own_files=slurm.job_scripts
+        slurm.check, slurm.files, Path, "slurm", main_file=SUBMIT, own_files=slurm.job_scripts
     ),
     "kubernetes": Target(
-        slurm.check_file_names,
+        check_file_names,
         kubernetes.files,
         Path,
         "kubernetes",
-        main_file=slurm.SUBMIT,
+        main_file=SUBMIT,
         own_files=kubernetes.manifest_files,
     ),
 }

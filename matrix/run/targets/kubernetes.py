@@ -5,8 +5,9 @@ from pathlib import Path
 
 from matrix.plan.solver.solution import Solution
 from matrix.run.runner.backends.kubernetes.manifests import NAME_NOTE, services
-from matrix.run.targets import pods, slurm
+from matrix.run.targets import pods
 from matrix.run.targets.backends import Launched
+from matrix.run.targets.directory import SUBMIT, job_files, submit_script
 from matrix.run.targets.generated import Options, header
 from matrix.run.targets.yaml_text import yaml_block, yaml_key, yaml_value
 
@@ -20,11 +21,9 @@ def files(solution: Solution, options: Options) -> dict[Path, str]:
         manifest = pods.manifest(spec, job)
         documents = "---\n".join(map(yaml_block, [*services(manifest), manifest]))
         texts[f"{job.name}.yaml"] = header(spec, [job.solved], options.command) + _HOW + documents
-    texts[slurm.SUBMIT] = slurm.submit_script(solution, matrix, options)
+    texts[SUBMIT] = submit_script(solution, matrix, options)
     return {options.output / name: text for name, text in texts.items()}
 
 
 def manifest_files(directory: Path) -> Iterator[Path]:
-    return slurm.job_files(
-        directory, ".yaml", lambda name: f"{yaml_key(NAME_NOTE)}: {yaml_value(name)}"
-    )
+    return job_files(directory, ".yaml", lambda name: f"{yaml_key(NAME_NOTE)}: {yaml_value(name)}")

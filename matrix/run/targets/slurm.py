@@ -1,28 +1,16 @@
 """A solved matrix for people without GitLab: an sbatch script a job, and one that submits them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.plan.solver.solution import Solution
 from matrix.run.targets.backends import HANDOVERS, Launched
-from matrix.run.targets.generated import Options, existing_text, header, is_generated
-from matrix.run.targets.runner_copy import FOLDER_NAME
-from matrix.run.targets.shell import shell_word
+from matrix.run.targets.directory import SUBMIT, check_file_names, job_files, submit_script
+from matrix.run.targets.generated import Options, header
 from matrix.text.expanded import Expanded
-from matrix.text.problem import InputError, Location, Problem, input_error
+from matrix.text.problem import Problem
 
-SUBMIT = "submit.sh"
-_LONGEST_NAME = 230  # a file's name has 255 bytes, and a log's adds the Slurm job's id
 _ASKED_FOR = ("JOBMATRIX_PARTITION", "JOBMATRIX_ACCOUNT", "JOBMATRIX_TIME")
-
-
-def check_file_names(solution: Solution) -> Iterator[Problem]:
-    where = solution.spec.where
-    if job := next((job for job in solution if len(job.name) > _LONGEST_NAME), None):
-        message = f"{job.name}: the job's name is too long for a file"
-        hint = "shorten the names in the spec"
-        yield Problem("job-name", "error", message, where.get("name"), job.name, hint)
 
 
 def check(solution: Solution) -> Iterator[Problem]:
@@ -49,33 +37,5 @@ def files(solution: Solution, options: Options) -> dict[Path, str]:
     return {options.output / name: text for name, text in texts.items()}
 
 
-def submit_script(solution: Solution, matrix: Launched, options: Options) -> str:
-    spec = solution.spec
-    jobs = "".join(f"{j.name} after {j.needs}\n" if j.needs else f"{j.name}\n" for j in matrix.jobs)
-    return (
-        f"#!/bin/bash\n{header(spec, solution.jobs, options.command, solution.gpu_hours)}\n"
-        'here=$(dirname -- "$0")\n'
-        f'exec python3 "$here/{FOLDER_NAME}" submit "$here" {spec.backend} '
-        f"{shell_word(options.report_arguments)} \"$@\" <<'JOBS'\n{jobs}JOBS\n"
-    )
-
-
 def job_scripts(directory: Path) -> Iterator[Path]:
     return job_files(directory, ".sbatch", lambda name: f"\n#SBATCH --job-name={name}\n")
-
-
-def job_files(directory: Path, suffix: str, naming: Callable[[str], str]) -> Iterator[Path]:
-    """Those that were generated there. A copy that someone made under another name is theirs.
-
-    `naming` gives the text by which a job's file names its job.
-    """
-    try:
-        paths = sorted(directory.iterdir()) if directory.exists() else []
-    except OSError as error:
-        message = f"cannot use this as the scripts' directory: {error.strerror}"
-        raise input_error(message, Location(str(directory)), rule="output") from None
-    for path in paths:
-        with suppress(InputError):
-            text = path.suffix == suffix and not path.is_symlink() and existing_text(path)
-            if text and is_generated(text) and naming(path.stem) in text:
-                yield path
