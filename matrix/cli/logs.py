@@ -71,7 +71,9 @@ def _follow(submission: Submission, entries: Sequence[Entry], readers: Sequence[
     while not have_ended:
         time.sleep(_READ_EVERY_S)
         if time.monotonic() >= ask_at:
-            ask_at = time.monotonic() + BACKENDS[receipts[0].backend].slow_poll_s
+            backend = BACKENDS[receipts[0].backend]
+            pause_s = backend.slow_poll_s if backend.shares_files else backend.quick_poll_s
+            ask_at = time.monotonic() + pause_s
             with suppress(NoAnswer):
                 have_ended = all(s.has_ended for s in states_of(submission, receipts).values())
         for reader in readers:

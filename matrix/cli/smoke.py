@@ -52,13 +52,15 @@ def follow_smoke(submitted: Submitted, tests: Sequence[SmokeTest], *, as_json: b
     pairs = list(zip(tests, verdicts, strict=True))
     if as_json:
         jobs = [_to_json(*pair) for pair in pairs]
-        output.emit_json({"submission": str(submission.directory), "jobs": jobs})
+        output.emit_json({"submission": str(submission.original), "jobs": jobs})
     else:
         remarks = [line for text in _remarks(pairs) for line in output.paragraph(text)]
-        delete = f"To delete its checkpoints and logs: rm -r {shell_path(submission.directory)}"
+        where = "" if submission.original == submission.directory else ", where the volume is"
+        delete = f"To delete its checkpoints and logs{where}: "
+        delete += f"rm -r {shell_path(submission.original)}"
         table = output.table(_columns(tests, verdicts))
         output.emit("\n".join([*table, "", *remarks, output.printable(delete), ""]))
-    output.report(_problems(pairs, submission.directory))
+    output.report(_problems(pairs, submission.original))
     return int(any(verdict.cause for verdict in verdicts))
 
 

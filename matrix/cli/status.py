@@ -49,7 +49,7 @@ def status(
         if as_json:
             output.emit_json(
                 {
-                    "submission": str(opened.directory),
+                    "submission": str(opened.original),
                     "jobs": [job.to_json() for job in found.jobs],
                     "bad_nodes": found.bad_nodes,
                     "code_changes": found.code_changes,

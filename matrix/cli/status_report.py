@@ -62,7 +62,7 @@ def status_text(status: SubmissionStatus, *, advises: bool = True) -> str:
     has_room &= max(map(len, with_reasons)) <= output.terminal_width()
     remarks = [*(() if has_room else _reasons(jobs)), *notes(status), summary(jobs)]
     lines = [
-        output.printable(f"Submission {status.submission.directory}"),
+        output.printable(f"Submission {status.submission.original}"),
         "",
         *(with_reasons if has_room else table),
         "",
@@ -95,7 +95,7 @@ def summary(jobs: Sequence[JobStatus]) -> str:
 
 
 def resume_command(status: SubmissionStatus) -> str:
-    directory = shell_path(status.submission.directory)
+    directory = shell_path(status.submission.original)
     if is_smoke_test(status.submission):
         return "jobmatrix submit SPEC --smoke"
     if any(job.receipt.origin for job in status.jobs):
@@ -106,7 +106,7 @@ def resume_command(status: SubmissionStatus) -> str:
 
 def next_command(status: SubmissionStatus) -> str:
     submission = status.submission
-    named = "" if latest_submission() == submission.directory else shell_path(submission.directory)
+    named = "" if latest_submission() == submission.original else shell_path(submission.original)
     if held := [job.receipt for job in status.jobs if job.is_held]:
         return f"To release the held jobs: {BACKENDS[held[0].backend].release_command(held)}"
     if failed := [job for job in status.jobs if job.state == "failed" and job.receipt.log]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from .backends.registry import BACKENDS
@@ -27,8 +28,9 @@ def cancel_jobs(
 
     # The others go first, or one of them could start when a job that saves also finishes.
     patiently(lambda: cancel(submission, [each for each in live if each not in saving]))
-    for receipt in live:
-        submission.ask_to_cancel(receipt.job_id)
+    for name, backend in BACKENDS.items():
+        if own := [each for each in live if each.backend == name]:
+            patiently(partial(backend.ask_to_cancel, submission, own))
     for receipt in saving:
         tell(f"{receipt.name} may save first, for up to {receipt.save_s} s; --now does not wait")
     if saving:
@@ -41,7 +43,7 @@ def cancel_jobs(
 
 def _can_save(receipt: Receipt) -> bool:
     """Whether its trainer is running, and can be told to save by a request in the submission."""
-    if not (receipt.save_s and BACKENDS[receipt.backend].shares_files):
+    if not receipt.save_s:
         return False
     record = load_record(Path(receipt.directory))
     last = record.attempts[-1] if record and record.attempts else None

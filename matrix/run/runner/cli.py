@@ -12,9 +12,9 @@ from pathlib import Path
 from . import commands, github
 from .backends import local
 from .backends.kubernetes.allocation import relay
-from .backends.kubernetes.backend import release_until_done
 from .backends.kubernetes.pod import run_pod
 from .backends.kubernetes.submitter import run_helper
+from .backends.kubernetes.survey import release_until_done
 from .backends.registry import BACKENDS
 from .directories import resumed_destination
 from .node_check import answer_line

@@ -73,6 +73,16 @@ class Job:
         return self._expanded_number(self.plan.save_s)
 
     @property
+    def limit_s(self) -> int:
+        """The time limit of one attempt. 0 for none."""
+        limit = self.variables.get("JOBMATRIX_TIME", "")
+        found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", limit)
+        if limit and not found:
+            raise Refused(f"JOBMATRIX_TIME is {limit!r}; write it as DAYS-HH:MM:SS")
+        days, hours, minutes, seconds = map(int, found.groups("0")) if found else (0, 0, 0, 0)
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+    @property
     def hang_s(self) -> int | None:
         """The hang timeout. 0 is off, and None is the default."""
         text = self.variables.get("JOBMATRIX_HANG_S") or self.plan.hang_timeout

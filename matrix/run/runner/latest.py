@@ -24,7 +24,7 @@ def remember(submission: Submission, command: Sequence[str] = ()) -> None:
     if command:
         write_json(submission.own / "command.json", {"from": str(Path.cwd()), "words": command})
     with suppress(OSError, RuntimeError):  # a home that is missing or read-only must not stop a job
-        write_json(_note(), {"from": str(Path.cwd()), "submission": str(submission.directory)})
+        write_json(_note(), {"from": str(Path.cwd()), "submission": str(submission.original)})
 
 
 def latest_submission() -> Path | None:

@@ -180,6 +180,12 @@ def _check_launch(solution: Solution) -> Iterator[Finding]:
     if spec.launch.mounts or spec.launch.image not in (None, spec.kubernetes.image):
         message = "launch.container is for Slurm, and has no effect on Kubernetes"
         yield "note", "launch", message, "pods use kubernetes.image and kubernetes.volumes"
+    for sidecar in _mappings(_pod(spec)["spec"]["containers"])[1:]:
+        message = f"unless the container {sidecar.get('name')} ends, its pod keeps the GPUs"
+        yield "warning", "pod", message, "move it to initContainers, with restartPolicy: Always"
+    if spec.launch.snapshot:
+        message = "launch.snapshot copies a checkout, and a pod has none"
+        yield "error", "launch", message, "delete it, and tag an image for each version of the code"
     if script := spec.launch.script:
         _, text = find_file(spec, script) or (None, None)
         cure = "start torchrun in it, or give launch.command"

@@ -1,7 +1,6 @@
 """The trials that are queued or running: submit them, follow them, and remember them on disk."""
 
 import json
-import shutil
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -12,6 +11,7 @@ from matrix.core.setup import Setup
 from matrix.plan.measurements.key import SetupKey
 from matrix.run.logs.tail import read_tail
 from matrix.run.runner.backends.base import Backend, State
+from matrix.run.runner.backends.registry import BACKENDS
 from matrix.run.runner.commands import submitter_for
 from matrix.run.runner.directories import Destination, holds_trials, trials_destination
 from matrix.run.runner.job import Job
@@ -101,7 +101,7 @@ class TrialQueue:
         """Drop a trial that has ended, with its checkpoints, which may be large. Its log stays."""
         directory = Path(trial.receipt.directory)
         if holds_trials(trial.submission) and directory.parent == trial.submission.directory:
-            shutil.rmtree(directory, ignore_errors=True)
+            BACKENDS[trial.receipt.backend].delete_run(trial.submission, directory)
         self.trials.remove(trial)
         self._write()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -66,7 +67,7 @@ class Backend(ABC):
     title: str  # as in "Slurm job 12: RUNNING"
     quick_poll_s: float = 1  # for a follower's first minutes
     slow_poll_s: float = 15
-    shares_files = False  # its jobs see what is written into their submission from outside
+    shares_files = False  # its jobs' logs appear here as they are written, without being fetched
 
     def check_here(self, job: Job) -> None:  # noqa: B027
         """Raise Refused for what can be told without asking the scheduler."""
@@ -94,6 +95,15 @@ class Backend(ABC):
     @abstractmethod
     def cancel(self, submission: Submission, receipts: Sequence[Receipt]) -> None:
         """End the jobs, for good. Raises NoAnswer."""
+
+    def ask_to_cancel(self, submission: Submission, receipts: Sequence[Receipt]) -> None:
+        """Have the jobs' supervisors let their trainers save, and then stop. Raises NoAnswer."""
+        for receipt in receipts:
+            submission.ask_to_cancel(receipt.job_id)
+
+    def delete_run(self, submission: Submission, directory: Path) -> None:
+        """Delete the checkpoints of a trial, whose directory lies in the submission's."""
+        shutil.rmtree(directory, ignore_errors=True)
 
     def release_command(self, receipts: Sequence[Receipt]) -> str:
         """What a user types to let these held jobs start."""

@@ -127,7 +127,7 @@ class Local(Backend):
         receipt.job_id = str(10**8 + int.from_bytes(os.urandom(4), "big") % (9 * 10**8))
         receipt.log = str(submission.logs / f"{receipt.label}.{receipt.job_id}.log")
         gpus = 0 if UNCOUNTED in job.options else job.gpus
-        limit_s = limit_seconds(job.variables.get("JOBMATRIX_TIME", ""))
+        limit_s = job.limit_s
         arguments = (submission.directory, receipt.job_id, order.after, gpus, limit_s, job.save_s)
         folder = Path(order.variables["JOBMATRIX_RUNNER"])
         # torchrun is often installed beside jobmatrix, in an environment that is not activated.
@@ -164,15 +164,6 @@ class Local(Backend):
 
     def allocation(self) -> Allocation:
         return LocalAllocation()
-
-
-def limit_seconds(limit: str) -> int:
-    """Read a time limit as `1-12:00:00`. 0 for none."""
-    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", limit)
-    if limit and not found:
-        raise Refused(f"JOBMATRIX_TIME is {limit!r}; write it as DAYS-HH:MM:SS")
-    days, hours, minutes, seconds = map(int, found.groups("0")) if found else (0, 0, 0, 0)
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def run_job(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from ...launchers import Tasks
 from ...submission import Submission
 from ...system import Refused, own_command, read_json, say, write_json
 from ..base import Allocation
-from .gang import ATTEMPT_VARIABLE, NODE_VARIABLE, Attempt, names_in, pause_s
+from .gang import ATTEMPT_VARIABLE, NODE_VARIABLE, Attempt, Gang, names_in, pause_s
 
 _ANSWER_WITHIN_S = 300
 _STOP_WITHIN_S = 25
@@ -52,10 +53,14 @@ class KubernetesAllocation(Allocation):
         # Each pod keeps its own secrets, host name and GPUs, so only the changes travel.
         before = self._pod_variables
         changes = {name: variables.get(name) for name in {*variables, *before}}
+        os.umask(umask := os.umask(0o077))
+        kinds = (name for name in dir(resource) if name.startswith("RLIMIT_"))
         order = {
             "tasks": tasks._asdict(),
             "variables": {name: text for name, text in changes.items() if text != before.get(name)},
             "directory": str(Path.cwd()),
+            "umask": umask,
+            "limits": {name: resource.getrlimit(getattr(resource, name)) for name in kinds},
             "is_trainer": is_trainer,
         }
         name = f"{time.time_ns()}-{os.urandom(2).hex()}"
@@ -91,14 +96,12 @@ class KubernetesAllocation(Allocation):
 
     def leave_out(self, job_id: str, nodes: Sequence[str]) -> None:
         if taken := [node for node in nodes if node in self._node_names]:
-            cure = "cordon it, or cancel and resume"
-            say(f"jobmatrix: note: this Job's pods may still be placed on {taken[0]}; {cure}")
+            cure = f"run `kubectl cordon {taken[0]}`, or cancel and resume"
+            say(f"jobmatrix: note: a Job that has started cannot leave a node out; {cure}")
 
     def ending(self) -> str:
-        is_cancelled = Submission(Path(os.environ["JOBMATRIX_DIR"])).was_asked_to_cancel(
-            self.job_id
-        )
-        return "cancelled" if is_cancelled else self._attempt.ending()
+        gang = Gang(Submission(Path(os.environ["JOBMATRIX_DIR"])), self.job_id)
+        return "cancelled" if gang.is_cancelled else self._attempt.ending()
 
     def ask_for_another(self) -> None:
         self._attempt.mark("again")
@@ -119,10 +122,12 @@ def relay(folder: str, order: str) -> int:
     attempt = Attempt(Path(folder))
     nodes = len(read_json(attempt.folder / "started"))
     failures: list[int] = []
-    signal.signal(signal.SIGTERM, lambda *_: failures.append(128 + signal.SIGTERM))
+    # With a handler, this would pass for a rank that saves on SIGTERM.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     offsets, stop_at = dict.fromkeys(range(nodes), 0), float("inf")
     while offsets and time.monotonic() < stop_at:
-        time.sleep(pause_s(nodes))
+        if signal.sigtimedwait([signal.SIGTERM], pause_s(nodes)):
+            failures.append(128 + signal.SIGTERM)
         statuses = _statuses(attempt, order, nodes)
         for rank in list(offsets):
             output = attempt.answer(order, rank, "output")

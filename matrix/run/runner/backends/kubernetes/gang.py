@@ -87,4 +87,4 @@ class Gang:
     @property
     def is_cancelled(self) -> bool:
         """Without this mark, a pod could not tell being cancelled from being evicted."""
-        return self.submission.was_asked_to_cancel(self.job_id)
+        return f"{self.job_id}.json" in names_in(self.submission.own / "cancelled")

@@ -19,11 +19,11 @@ from typing import Any, NamedTuple
 from ...system import Refused, own_files, say, tell
 from ..base import NoAnswer
 from .kubectl import Cluster, Object, why_pending
-from .manifests import MANAGED, SUBMISSION_LABEL, indexed_job, job_env, submission_label
+from .manifests import MANAGED, SUBMISSION_LABEL, indexed_job, job_env, merged, submission_label
 
 _ANSWER = "jobmatrix-answer "
 _START_WITHIN_S = 1800  # the node may have to pull the trainer's image
-_POD_WITHIN_S = 30
+_POD_WITHIN_S = 60
 _ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB in one
 _WILL_NEVER_START = ("ErrImage", "ImagePull", "InvalidImage", "CreateContainer", "not found")
 _UNPACK = """\
@@ -37,9 +37,15 @@ for name, text in files.items():
 arguments = [folder + "/runner", "kubernetes-helper", folder + "/request"]
 os.execv(sys.executable, [sys.executable, "-B"] + arguments)
 """
-# What only a training pod needs.
-_LEFT_OUT = ("affinity", "topologySpreadConstraints", "resourceClaims", "resources", "subdomain")
-_LEFT_OUT_NOTES = ("k8s.v1.cni.cncf.io/", "kueue.x-k8s.io/", "networking.gke.io/", "jobmatrix/")
+# What only a training pod needs, and what controllers have added to it.
+_LEFT_OUT = (
+    *("affinity", "topologySpreadConstraints", "schedulingGates"),
+    *("resourceClaims", "resources", "subdomain"),
+)
+_LEFT_OUT_METADATA = (
+    *("k8s.v1.cni.cncf.io/", "networking.gke.io/", "jobmatrix/", "kueue.x-k8s.io/", "scheduling."),
+    *("batch.kubernetes.io/", "controller-uid", "job-name"),
+)
 _RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": 1, "memory": "1Gi"}}
 
 
@@ -64,9 +70,18 @@ class Site(NamedTuple):
         container["env"] = [each for each in trainer["env"] if each["name"] not in jobs_own]
         spec.update(containers=[{**container, "resources": _RESOURCES}], initContainers=[])
         spec.update(terminationGracePeriodSeconds=1)
-        notes = template["metadata"].get("annotations", {})
-        notes = {key: text for key, text in notes.items() if not key.startswith(_LEFT_OUT_NOTES)}
-        pod = {"metadata": {"annotations": notes}, "spec": spec}
+        # Perhaps only the job's own nodes can mount the volume, or run the image.
+        if nodes := template["spec"].get("affinity", {}).get("nodeAffinity"):
+            spec["affinity"] = {"nodeAffinity": nodes}
+        metadata = {
+            kind: {
+                key: text
+                for key, text in template.get("metadata", {}).get(kind, {}).items()
+                if not key.startswith(_LEFT_OUT_METADATA)
+            }
+            for kind in ("labels", "annotations")
+        }
+        pod = {"metadata": metadata, "spec": spec}
         return cls(str(directory), *cluster, manifest["kind"], pod)
 
     @property
@@ -105,7 +120,7 @@ class Helper:
         container["command"] = ["python3", "-c", _UNPACK]
         labels = {**MANAGED, SUBMISSION_LABEL: submission_label(Path(site.directory))}
         template = {
-            "metadata": {**site.pod["metadata"], "labels": labels},
+            "metadata": merged(site.pod["metadata"], {"labels": labels}),
             "spec": {**site.pod["spec"], "containers": [container]},
         }
         # A Job, unlike a bare pod, is cleaned up even if this process is killed.
@@ -127,7 +142,8 @@ class Helper:
             if pods and pods[0]["status"].get("phase") != "Pending":
                 self._pod = pods[0]["metadata"]["name"]
             elif not pods and waited_s > _POD_WITHIN_S:
-                raise Refused(f"a pod that reaches the volume was not created: {self._events()}")
+                why = self.cluster.pod_refusals().get(self.name, "its Job has not started")
+                raise Refused(f"a pod that reaches the volume was not created: {why}")
             elif waited_s > within_s or any(words in why for words in _WILL_NEVER_START):
                 raise Refused(f"a pod that reaches the volume does not start: {why}")
             else:
@@ -137,10 +153,6 @@ class Helper:
 
     def _pods(self) -> list[Object]:
         return self.cluster.get("pods", f"batch.kubernetes.io/job-name={self.name}")
-
-    def _events(self) -> str:
-        about_it = f"--field-selector=involvedObject.name={self.name}"
-        return self.cluster.run("get", "events", about_it, "-o=jsonpath={.items[*].message}")
 
     def new_answers(self) -> list[Any]:
         """Those since the last call. What else the pod has printed is passed on."""

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ _UNREACHABLE = re.compile(
     "Unable to connect|connection to the server|connection refused|[Tt]imeout|timed out"
     "|ServiceUnavailable|TooManyRequests|etcdserver"
 )
+_STUCK_AFTER_S = 120
 
 
 def kubectl(*arguments: str, text: str = "") -> str:
@@ -67,10 +69,25 @@ class Cluster(NamedTuple):
 
     def run(self, *arguments: str, text: str = "") -> str:
         where = [f"--{option}={value}" for option, value in self._asdict().items() if value]
-        return kubectl(*arguments, *where, "--request-timeout=60s", text=text)
+        # With this flag, kubectl inside a pod would ignore the pod's own service account.
+        timeout = ["--request-timeout=60s"] if self.context else []
+        return kubectl(*arguments, *where, *timeout, text=text)
 
-    def get(self, kinds: str, selector: str) -> list[Object]:
-        return read_objects(self.run("get", kinds, f"--selector={selector}", "--output=json"))
+    def get(self, kinds: str, selector: str = "", *options: str) -> list[Object]:
+        return read_objects(self.run("get", kinds, f"--selector={selector}", "-o=json", *options))
+
+    def access_modes(self) -> dict[str, list[str]] | None:
+        """Those of each claim, by its name. None if the user may not list the claims."""
+        try:
+            claims = self.get("persistentvolumeclaims")
+        except Refused:
+            return None
+        return {each["metadata"]["name"]: each["spec"].get("accessModes", []) for each in claims}
+
+    def pod_refusals(self) -> dict[str, str]:
+        """Why the API server has refused a Job's pod, by the Job's name."""
+        events = self.get("events", "", "--field-selector=reason=FailedCreate")
+        return {event["involvedObject"]["name"]: event["message"] for event in events}
 
     def create(self, objects: Sequence[Object], *options: str) -> list[Object]:
         text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
@@ -89,4 +106,15 @@ def why_pending(pods: Sequence[Object]) -> str:
         unmet = [each for each in status.get("conditions", ()) if each["status"] == "False"]
         for cause in filter(None, [*states, *unmet]):
             return ": ".join(filter(None, [cause.get("reason"), cause.get("message")]))
+    return ""
+
+
+def why_stuck(pods: Sequence[Object]) -> str:
+    """Name a pod that has outlived its grace period. Kubernetes replaces none until it has gone."""
+    long_ago = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - _STUCK_AFTER_S))
+    for pod in pods:
+        if pod["metadata"].get("deletionTimestamp", long_ago) < long_ago:
+            name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
+            cure = f"if that node is down, run `kubectl delete pod {name} --force`"
+            return f"a pod on {node} does not end; {cure}"
     return ""

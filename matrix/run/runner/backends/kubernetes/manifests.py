@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from typing import Any, NamedTuple
 from ...job import Job
 from ...scripts import read_job
 from ...system import Refused
-from .gang import NODE_VARIABLE
 from .kubectl import Object, kubectl, read_objects
 
 CONTAINER = "trainer"
@@ -25,10 +23,7 @@ GIVE_UP_STATUS = 42  # a pod exits with this once its job has stopped for good
 MANAGED = {"app.kubernetes.io/managed-by": "jobmatrix"}
 SUBMISSION_LABEL = "jobmatrix/submission"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-NAME_NOTE = "jobmatrix/name"  # annotations: the job's name in the spec,
-IDS_NOTE = "jobmatrix/jobs"  # the ids of the jobs that its pods run in turn,
-AFTER_NOTE = "jobmatrix/after"  # the job that it is held for,
-QUEUE_NOTE = "jobmatrix/queue"  # and the queue that it then joins
+NAME_NOTE = "jobmatrix/name"  # an annotation with the job's name in the spec
 
 # With a hash, a submission's suffix and what JobSet adds, a pod's name still fits in 63.
 _LONGEST_STEM = 34
@@ -66,6 +61,8 @@ def submission_label(directory: Path) -> str:
 
 
 def _digest(text: str) -> str:
+    import hashlib
+
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 
@@ -189,6 +186,18 @@ def trainer_container(manifest: Object) -> Object:
     return container
 
 
+def has_gpus(manifest: Object) -> bool:
+    limits = trainer_container(manifest).get("resources", {}).get("limits", ())
+    return any(name.endswith("/gpu") for name in limits)
+
+
+def claims(manifest: Object) -> list[str]:
+    volumes = indexed_job(manifest)["template"]["spec"].get("volumes", ())
+    return [
+        v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
+    ]
+
+
 def first_pod(manifest: Object) -> str:
     """The name by which the other pods reach it."""
     name = manifest["metadata"]["name"]
@@ -243,54 +252,3 @@ def pipeline_job(job: Job) -> Job:
     env = {name: job.variables[name] for name in names.split() if name in job.variables}
     manifest = job_manifest(Settings(**json.loads(settings)), job, env, exports + job.script)
     return replace(job, script=whole_script(manifest), options=(json.dumps(manifest),))
-
-
-def submitted_manifest(
-    manifests: Sequence[Object], ids: Sequence[str], directory: Path, env: Mapping[str, str]
-) -> Object:
-    """One object whose pods run these jobs in turn. It takes the first job's id as its name."""
-    manifest = copy.deepcopy(manifests[0])
-    labels = {SUBMISSION_LABEL: submission_label(directory)}
-    manifest["metadata"]["name"] = ids[0]
-    pod, container = indexed_job(manifest)["template"], trainer_container(manifest)
-    for metadata in (manifest["metadata"], pod["metadata"]):
-        metadata["labels"].update(labels)
-        metadata.setdefault("annotations", {})[IDS_NOTE] = " ".join(ids)
-    if "subdomain" in pod["spec"]:
-        pod["spec"]["subdomain"] = ids[0]
-    forget_the_first = f"unset {' '.join(job_env(manifest))}\n"
-    container["args"] += [escaped(forget_the_first + whole_script(m)) for m in manifests[1:]]
-    own = {**env, "JOBMATRIX_FIRST_POD": first_pod(manifest)}
-    if any(name.endswith("/gpu") for name in container.get("resources", {}).get("limits", ())):
-        own["JOBMATRIX_HAS_GPUS"] = "1"
-    container["env"][:0] = [
-        *({"name": name, "value": escaped(text)} for name, text in own.items()),
-        {"name": NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
-    ]
-    return manifest
-
-
-def keep_off(manifest: Object, nodes: Sequence[str]) -> None:
-    """Keep its pods off these nodes, whichever of the user's own conditions a node meets."""
-    rule = indexed_job(manifest)["template"]["spec"]
-    for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
-        rule = rule.setdefault(key, {})
-    others = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
-    for term in rule.setdefault("nodeSelectorTerms", [{}]):
-        term.setdefault("matchFields", []).extend(others)
-
-
-def hold(manifest: Object, after: str) -> None:
-    """Keep it from starting. Kueue would undo `suspend`, so it joins its queue only later."""
-    metadata = manifest["metadata"]
-    queue = metadata["labels"].pop(QUEUE_LABEL, "")
-    metadata["annotations"].update({AFTER_NOTE: after, QUEUE_NOTE: queue})
-    manifest["spec"]["suspend"] = True
-
-
-def release_patch(manifest: Object) -> Object:
-    """The merge patch that undoes `hold`."""
-    metadata: Object = {"annotations": {AFTER_NOTE: None}}
-    if queue := manifest["metadata"]["annotations"].get(QUEUE_NOTE):
-        return {"metadata": {**metadata, "labels": {QUEUE_LABEL: queue}}}
-    return {"metadata": metadata, "spec": {"suspend": False}}

@@ -9,19 +9,22 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...job import Job
 from ...record import RECORD_NAME, beside
 from ...submission import Submission
 from ...system import Refused, read_json, write_json
 from ..base import NoAnswer
+from .chains import ids_of
 from .helper import Helper, Site, answer
 from .kubectl import Cluster
-from .manifests import IDS_NOTE, SUBMISSION_LABEL, submission_label
+from .manifests import SUBMISSION_LABEL, manifest_of, submission_label
 
 _PATH_KEYS = ("directory", "log", "submission")
 _LOOK_EVERY_S = 0.5
@@ -47,20 +50,69 @@ def remember(site: Site) -> None:
     write_json(Submission(copy_path(site.directory)).own / "site.json", site._asdict())
 
 
-def find_site(directory: Path, namespace: str = "") -> Site | None:
-    """The site of a submission, or of its copy: as remembered here, or as its Jobs show it."""
+def is_known(directory: Path | str) -> bool:
+    """Whether this machine has been told of the submission, or the directory is its copy."""
+    return bool(_remembered(Path(directory)))
+
+
+def _remembered(directory: Path) -> Site | None:
     for folder in (directory, copy_path(directory)):
         if data := read_json(Submission(folder).own / "site.json"):
             return Site(**data)
+    return None
+
+
+def find_site(directory: Path, namespace: str = "") -> Site | None:
+    """The site of a submission, or of its copy: as remembered here, or as its Jobs show it."""
+    if site := _remembered(directory):
+        return site
     cluster = Cluster.current(namespace)
     selector = f"{SUBMISSION_LABEL}={submission_label(directory)}"
-    for kind in ("jobs", "jobsets"):
-        with suppress(Refused):  # the cluster may have no JobSets
-            for found in cluster.get(kind, selector):
-                if IDS_NOTE in found["metadata"].get("annotations", ()):
+    for where in ((), ("--all-namespaces",)):
+        for kind in ("jobs", "jobsets"):
+            with suppress(Refused):  # the cluster has no JobSets, or the user only one namespace
+                for found in filter(ids_of, cluster.get(kind, selector, *where)):
                     remember(site := Site.of(directory, found))
                     return site
     return None
+
+
+def reach(folder: Path, job: Job | None) -> Path | None:
+    """The up-to-date copy of a submission's or a run's folder. None if it is on no known volume.
+
+    `job` is one that is to be submitted there. It tells how to reach a volume whose Jobs have gone.
+    """
+    directories = (folder, folder.parent)
+    is_elsewhere = not folder.exists() and shutil.which("kubectl")
+    if not (is_elsewhere or any(map(is_known, directories))):
+        return None
+    manifest = manifest_of(job) if job else None
+    namespace = manifest["metadata"].get("namespace", "") if manifest else ""
+    for directory in sorted(directories, key=is_known, reverse=True):
+        site = None
+        with suppress(Refused):  # kubectl has no context, so the folder is not a cluster's
+            site = find_site(directory, namespace)
+        if site:
+            return _open_for_reading(site).directory / folder.relative_to(directory)
+    if not (job and manifest):
+        return None
+    is_run = folder.parent.parent == Path(job.plan.root)
+    site = Site.of(folder.parent if is_run else folder, manifest)
+    copy = open_submission(site)
+    if not copy.logs.is_dir():
+        return None
+    remember(site)
+    return copy.directory / folder.relative_to(site.directory)
+
+
+def _open_for_reading(site: Site) -> Submission:
+    """An old copy will do while the cluster is out of reach. Asking for states reports that."""
+    try:
+        return open_submission(site)
+    except (NoAnswer, Refused):
+        if not (copy := Submission(copy_path(site.directory))).logs.is_dir():
+            raise
+        return copy
 
 
 def open_submission(site: Site) -> Submission:
@@ -98,8 +150,16 @@ def refresh(site: Site) -> None:
 
 
 def log_sizes(site: Site) -> dict[str, int]:
+    """How much of each log has been copied. A follower may have added a last line to the copy."""
     logs = Submission(Path(site.directory)).logs
-    return {str(logs / path.name): path.stat().st_size for path in copy_path(logs).glob("*")}
+    return {
+        str(logs / path.name): min(path.stat().st_size, read_json(_size_note(path)) or 0)
+        for path in copy_path(logs).glob("*")
+    }
+
+
+def _size_note(log: Path) -> Path:
+    return Submission(log.parent.parent).own / "copied" / log.name
 
 
 def _catch_up(helper: Helper, skip: int) -> bool:
@@ -126,6 +186,7 @@ def store(changes: dict[str, Any]) -> None:
             log.seek(offset)
             log.write(text.encode("latin-1"))
         os.utime(copy_path(name), (modified, modified))
+        write_json(_size_note(copy_path(name)), offset + len(text))
 
 
 def with_copied_paths(data: dict[str, Any]) -> dict[str, Any]:
@@ -180,7 +241,7 @@ class Sender:
 
     def _record_files(self, runs: set[Path]) -> Iterator[Path]:
         own = self.submission.own
-        yield from (path for path in own.glob("*/*.json") if "snapshot" not in path.parent.name)
+        yield from (path for path in own.glob("*/*.json") if path.parent.name != "code")
         yield from own.glob("*.json")
         for run in runs:
             yield run / RECORD_NAME

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -68,15 +69,17 @@ class Pod:
             gang.attempt(number).end("lost")
             if self.rank == 0:
                 _close(gang.attempt(number))
-        known_as_bad = gang.submission.bad_nodes()
+        has_tried = False
         while not (verdict := gang.submission.verdict(job.job_id)):
             if self.is_evicted:
                 return _EVICTED_STATUS
-            if self.node in gang.submission.bad_nodes().keys() - known_as_bad:
-                return 1  # its replacement goes elsewhere, if Kubernetes has seen the fault too
+            if has_tried and self.node in gang.submission.bad_nodes():
+                # Its replacement comes after a pause, and elsewhere once the node is cordoned.
+                return 1
             attempt = gang.attempt(gang.attempts_started() + 1)
             if not self._join(job, gang, attempt):
                 continue
+            has_tried = True
             try:
                 if self.rank == 0:
                     self._lead(job, gang, attempt, script)
@@ -131,11 +134,11 @@ class Pod:
             )
             while supervisor.poll() is None:
                 left_s = job.limit_s - (time.monotonic() - started) if job.limit_s else float("inf")
-                if gang.is_cancelled:
-                    attempt.end("cancelled")
-                elif self.is_evicted or left_s <= 0:
+                if self.is_evicted or left_s <= 0:
                     attempt.end("preempted" if self.is_evicted else "time-limit")
-                if (number := _signal_due(job, attempt.ending(), left_s)) and number not in sent:
+                # While its Job is there, a cancelled job is left to its supervisor, which saves.
+                ending = "cancelled" if self.is_evicted and gang.is_cancelled else attempt.ending()
+                if (number := _signal_due(job, ending, left_s)) and number not in sent:
                     supervisor.send_signal(number)
                     sent.add(number)
                 orders.carry_out()
@@ -151,7 +154,7 @@ class Pod:
 
 def _signal_due(job: PodJob, ending: str, left_s: float) -> int:
     """SIGUSR1 has the trainer save and stop. SIGTERM ends the attempt at once."""
-    can_save = job.restarts and ending in ("preempted", "cancelled")
+    can_save = job.restarts and ending == "preempted"
     if ending and not can_save:
         return signal.SIGTERM
     return signal.SIGUSR1 if can_save or left_s <= job.save_s else 0
@@ -175,6 +178,12 @@ def _kill_what_is_left(attempt: Attempt) -> None:
     with suppress(ChildProcessError):  # as the first process, this one inherits every orphan
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
+
+
+def _set_limits(limits: dict[str, tuple[int, int]]) -> None:
+    for name, limit in limits.items():
+        with suppress(OSError, ValueError):  # this node allows less
+            resource.setrlimit(getattr(resource, name), limit)
 
 
 class Orders:
@@ -208,6 +217,8 @@ class Orders:
         tasks: dict[str, object],
         variables: dict[str, str | None],
         directory: str,
+        umask: int,
+        limits: dict[str, tuple[int, int]],
         is_trainer: bool,
     ) -> list[subprocess.Popen[bytes]]:
         command, per_node, are_ranks = Tasks(**tasks)  # type: ignore[arg-type]
@@ -226,6 +237,8 @@ class Orders:
                     stdout=output,
                     stderr=output if is_trainer else None,
                     env=given,
+                    umask=umask,
+                    preexec_fn=lambda: _set_limits(limits),
                 )
                 processes.append(process)
         if is_trainer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,9 +17,9 @@ from ...submission import Receipt, Submission
 from ...submit import Submitter, choose
 from ...system import Refused, own_command, read_json, tell
 from ..base import NoAnswer, Order
-from ..local import limit_seconds
 from . import manifests, mirror
-from .backend import ENDED_VARIABLE, Kubernetes, cancel_in_helper, check_manifests
+from .backend import ENDED_VARIABLE, Kubernetes, check_manifests
+from .chains import chain_manifest, chains_of, hold, keep_off
 from .helper import Site, answer, ask
 from .kubectl import Object
 from .manifests import manifest_of
@@ -44,11 +45,10 @@ class KubernetesSubmitter(Submitter):
     def _prepare_in_a_pod(self) -> None:
         destination = self.destination
         chosen = choose(self.jobs, self.patterns, is_resumed=destination.is_resumed)
-        for job in chosen:
-            self.backend.check_here(job)
         check_manifests([manifest_of(job) for job in chosen])
         self.site = site = Site.of(self.submission.original, manifest_of(chosen[0]))
         if destination.origin:  # the pipeline's other jobs may have been here
+            mirror.remember(site)
             self.destination = replace(destination, submission=mirror.open_submission(site))
         live = [receipt.key for receipt in self._live_receipts()]
         only_run = destination.only_run
@@ -126,7 +126,7 @@ class KubernetesSubmitter(Submitter):
                 log=self.on_volume[job.name].log,
                 restarts=job.restarts,
                 save_s=job.save_s,
-                limit_s=limit_seconds(job.variables.get("JOBMATRIX_TIME", "")),
+                limit_s=job.limit_s,
                 variables=dict(variables),
             )
             for job, receipt, _, variables, _ in chain
@@ -136,13 +136,11 @@ class KubernetesSubmitter(Submitter):
             "JOBMATRIX_CLUSTER": site.namespace,
             JOBS_VARIABLE: json.dumps([job._asdict() for job in jobs]),
         }
-        rendered = [manifest_of(order.job) for order in chain]
-        ids = [job.job_id for job in jobs]
-        manifest = manifests.submitted_manifest(rendered, ids, Path(site.directory), env)
+        manifest = chain_manifest(chain, Path(site.directory), env)
         if bad_nodes := list(self.submission.bad_nodes()):
-            manifests.keep_off(manifest, bad_nodes)
+            keep_off(manifest, bad_nodes)
         if chain[0].after:
-            manifests.hold(manifest, chain[0].after)
+            hold(manifest, chain[0].after)
         return manifest
 
     def _start_releasing(self, held: Sequence[str]) -> None:
@@ -159,26 +157,6 @@ class KubernetesSubmitter(Submitter):
             f"Suspended until the job before has finished: {held[0]}{others}. Process "
             f"{process.pid} on this machine then starts them, and so does `jobmatrix status`."
         )
-
-
-def chains_of(orders: Sequence[Order]) -> list[list[Order]]:
-    """Group the jobs that can run in turn in the same pods, which then queue only once."""
-    chains: list[list[Order]] = []
-    by_last_id: dict[str, list[Order]] = {}
-    for order in orders:
-        chain = by_last_id.get(order.after)
-        if chain and _pods_of(chain[0]) == _pods_of(order):
-            del by_last_id[order.after]
-            chain.append(order)
-        else:
-            chains.append(chain := [order])
-        by_last_id[order.receipt.job_id] = chain
-    return chains
-
-
-def _pods_of(order: Order) -> tuple[object, ...]:
-    job = order.job
-    return job.nodes, job.gpus_per_node, job.variables.get("NODE_TYPE"), job.plan.reads_only
 
 
 class _Recorder(Kubernetes):
@@ -252,9 +230,21 @@ def _submit_in_helper(
     )
 
 
+def _cancel_in_helper(directory: str, ids: Sequence[str]) -> None:
+    for job_id in ids:
+        Submission(Path(directory)).ask_to_cancel(job_id)
+    answer(True)
+
+
+def _delete_in_helper(directory: str, run: str) -> None:
+    shutil.rmtree(Path(directory, run), ignore_errors=True)
+    answer(True)
+
+
 _TASKS: dict[str, Callable[..., None]] = {
     "submit": _submit_in_helper,
-    "cancel": cancel_in_helper,
+    "cancel": _cancel_in_helper,
+    "delete": _delete_in_helper,
     "copy": mirror.send_changes,
 }
 
