@@ -11,17 +11,21 @@ import yaml
 from tests.integration.kubernetes.cluster import PATIENCE_S
 
 JOBMATRIX = (sys.executable, "-m", "matrix")
+PHASE = {"name": "1", "global_batch": 8, "lr": "1e-3", "steps": 3}
+NEXT = PHASE | {"name": "2", "continues": True}
 # Each pod runs it once. It trains a step every 0.2 s, and saves when told to and at the end.
+# At step 2 it waits while the file `hold` exists.
 STAND_IN = """\
 import os, pathlib, signal, sys, time
 saved = pathlib.Path(os.environ["CHECKPOINT_DIR"], "step")
 told = []
 signal.signal(signal.SIGUSR1, lambda *_: told.append(True))
-step, last = int(saved.read_text()) if saved.exists() else 0, int(os.environ["STEPS"])
+step, last = int(os.environ["JOBMATRIX_SAVED_STEP"]), int(os.environ["STEPS"])
 while step < last and not told:
     time.sleep(0.2)
-    step += 1
-    print(f"jobmatrix: step={step} step_s=0.2 loss=1", flush=True)
+    if step != 2 or not os.path.exists("hold"):
+        step += 1
+        print(f"jobmatrix: step={step} step_s=0.2 loss=1", flush=True)
 if os.environ["JOBMATRIX_NODE_RANK"] == "0":
     saved.write_text(str(step))
 """
@@ -47,7 +51,7 @@ class Project:
         spec = {
             "version": 1,
             "node_types": {"box": {"gpu": "t4", "gpus": 1, "nodes": [2]}},
-            "phases": [{"name": "1", "global_batch": 8, "lr": "1e-3", "steps": 3}],
+            "phases": [PHASE],
             "launch": {
                 "command": "train.py",
                 "launcher": "srun",
@@ -77,8 +81,9 @@ class Project:
 
     def submit(self, *arguments):
         """Returns the submission."""
-        printed = self.jobmatrix("submit", "spec.yaml", "--format=json", *arguments)
-        return json.loads(printed)["submission"]
+        printed = json.loads(self.jobmatrix("submit", "spec.yaml", "--format=json", *arguments))
+        self.ids = [job["id"] for job in printed["jobs"]]
+        return printed["submission"]
 
     def status(self, submission, **variables):
         printed = self.attempt(*JOBMATRIX, "status", submission, "--format=json", **variables)
@@ -114,6 +119,12 @@ class Project:
         """Those that any submission has created."""
         selector = "--selector=app.kubernetes.io/managed-by=jobmatrix"
         return json.loads(self.cluster.kubectl("get", kinds, selector, "--output=json"))["items"]
+
+    def pod(self, job_id, rank):
+        """The name of the job's running pod of this rank."""
+        running = [pod for pod in self.objects("pods") if pod["status"]["phase"] == "Running"]
+        names = (pod["metadata"]["name"] for pod in running)
+        return next(name for name in names if name.startswith(f"{job_id}-{rank}-"))
 
     def close(self):
         selector = "--selector=app.kubernetes.io/managed-by=jobmatrix"

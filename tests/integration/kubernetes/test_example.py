@@ -4,12 +4,33 @@ import json
 import os
 import shutil
 import signal
-from pathlib import Path
 
+import pytest
 import yaml
 
 from matrix.run.runner.processes import marked_processes
 from tests.conftest import ROOT
+from tests.integration.kubernetes.project import JOBMATRIX
+from tests.integration.slurm import cluster as slurm
+from tests.integration.slurm.project import Project as SlurmProject
+
+
+@pytest.fixture
+def checkpoint_from_slurm(cluster, require, tmp_path_factory):
+    """That of an undisturbed run on two nodes."""
+    require("torchrun")
+    other = slurm.Cluster(tmp_path_factory.mktemp("slurm"), list(map(require, slurm.PROGRAMS)))
+    try:
+        other.start()
+        project = SlurmProject(tmp_path_factory.mktemp("example"), other, require)
+        shutil.copytree(ROOT / "examples/cpu", project.directory, dirs_exist_ok=True)
+        command = (*JOBMATRIX, "submit", "spec.yaml", "--on=slurm", "--nodes=2", "--wait")
+        status, output = project.attempt(*command, PYTHONPATH=str(ROOT))
+    finally:
+        other.stop()
+    assert status == 0, output
+    (path,) = project.home.glob("jobmatrix/tiny/*/cpu_2/16.pt")
+    return path
 
 
 def evict(cluster, pod):
@@ -18,37 +39,31 @@ def evict(cluster, pod):
     cluster.kubectl("create", "--raw", path, "--filename=-", input=json.dumps(eviction))
 
 
-def test_an_eviction_and_a_killed_rank_leave_the_weights_as_they_would_be(
-    project, cluster, require
+def test_after_an_eviction_and_a_killed_rank_the_weights_are_slurms(
+    project, cluster, checkpoint_from_slurm
 ):
     import torch
 
-    require("torchrun")
     shutil.copytree(ROOT / "examples/cpu", project.directory, dirs_exist_ok=True)
     spec = yaml.safe_load((project.directory / "spec.yaml").read_text())
     spec["variables"] = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    spec["phases"][0]["args"] = "--pause 0.7"
-    project.define({"restarts": 5}, **{k: v for k, v in spec.items() if k != "kubernetes"})
+    spec["phases"][0]["args"] = "--pause 2"
+    project.define({"restarts": 5}, **spec)
     submission = project.submit("--on=kubernetes", "--nodes=2")
 
+    project.wait_for("attempt=1 of")
+    first_pod = project.pod(project.ids[0], 0)
     project.wait_for("step=1 step_s")
-    (job,) = [each for each in project.objects("jobs") if each["spec"]["parallelism"] == 2]
-    name = job["metadata"]["name"]
-    pods = [pod["metadata"]["name"] for pod in project.objects("pods")]
-    evict(cluster, next(pod for pod in pods if pod.startswith(f"{name}-0-")))
+    evict(cluster, first_pod)
     saved = int(project.wait_for(r"attempt=1 ended=preempted step=(\d+)")[1])
     assert f"step={saved} step_s" in project.log
     assert f"step={saved + 1} step_s" not in project.log  # no step was lost
 
-    project.wait_for(r"attempt=2 of.*step=7 step_s")
+    project.wait_for(rf"attempt=2 of.*step={saved + 1} step_s")
     ranks = marked_processes("JOBMATRIX_DIR", submission)
     os.kill(next(p.pid for p in ranks if p.variables.get("RANK") == "3"), signal.SIGKILL)
     project.wait_for(r"attempt=2 ended=exit-1 .*step=16 last_step=16 time=\d+ next=finished")
-    assert cluster.wait_for_job(name) == "Complete"
+    assert cluster.wait_for_job(project.ids[0]) == "Complete"
 
-    # The Slurm tests hold their runs of this example to the same one-node run.
-    arguments = ("submit", "spec.yaml", "--on=local", "--nodes=1", "--wait", "--format=json")
-    undisturbed = Path(json.loads(project.jobmatrix(*arguments))["submission"])
     here = torch.load(project.on_the_claim(submission) / "cpu_2/16.pt")["model"]
-    there = torch.load(undisturbed / "cpu_1/16.pt")["model"]
-    torch.testing.assert_close(here, there, rtol=0, atol=1e-5)
+    torch.testing.assert_close(here, torch.load(checkpoint_from_slurm)["model"], rtol=0, atol=1e-5)

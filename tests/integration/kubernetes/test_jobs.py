@@ -1,12 +1,14 @@
 """Jobs on a real control plane, with a stand-in trainer."""
 
 import json
+import os
 import re
+import signal
 
-from tests.integration.kubernetes.project import JOBMATRIX
+from matrix.run.runner.processes import marked_processes
+from matrix.run.runner.record import load_record
+from tests.integration.kubernetes.project import JOBMATRIX, NEXT, PHASE
 
-PHASE = {"name": "1", "global_batch": 8, "lr": "1e-3", "steps": 3}
-NEXT = PHASE | {"name": "2", "continues": True}
 AWKWARD = {
     "A": "$(NNODES)",
     "B": "$$ $$(A) $HOME",
@@ -16,6 +18,7 @@ AWKWARD = {
     "F": "",
     "G": "0o17",
 }
+A_DAY_LATER = '{"spec": {"ttlSecondsAfterFinished": 0}}'
 
 
 def states(jobs):
@@ -65,32 +68,71 @@ def test_a_job_that_makes_no_progress_fails(project, cluster):
     assert cluster.wait_for_job(submitted["jobs"][0]["id"]) == "Failed"
     assert states(project.status(submitted["submission"])) == ["failed", "cancelled"]
 
+    cluster.kubectl("patch", "job", submitted["jobs"][0]["id"], "--patch", A_DAY_LATER)
+    project.wait_until(lambda: not project.objects())
+    assert states(project.status(submitted["submission"])) == ["failed", "cancelled"]
+
 
 def test_a_cancelled_job_saves_leaves_nothing_and_can_be_moved(project, tmp_path):
-    project.define(phases=[PHASE | {"steps": 9000}, NEXT])
+    project.define(phases=[PHASE, NEXT])
+    (project.directory / "hold").touch()
     submission = project.submit()
-    project.wait_for("step=2 ")
-    elsewhere = {"HOME": str(tmp_path / "another machine")}
-    assert states(project.status(submission, **elsewhere)) == ["running", "waiting"]
+    project.wait_for("step=2 .*step=2 ")
     refused = project.attempt(*JOBMATRIX, "submit", "spec.yaml", "--resume", submission)
     assert "still queued or running" in refused.stderr
 
-    project.jobmatrix("cancel", submission, **elsewhere)
+    elsewhere = {"HOME": str(tmp_path / "another machine")}
+    assert states(project.status(submission, **elsewhere)) == ["running", "waiting"]
+    said = project.jobmatrix("cancel", submission, **elsewhere)
+    assert "cancelled, with step 2 saved" in said
+    assert said.endswith(f"--resume {submission}\n")
     project.wait_until(lambda: not project.objects())
-    saved = int((project.on_the_claim(submission) / "box_2/step").read_text())
-    assert f"ended=cancelled step={saved} " in project.jobmatrix("logs", submission, "*")
-    assert states(project.status(submission)) == ["cancelled", "cancelled"]
+    assert not list(marked_processes("JOBMATRIX_DIR", submission))
+    assert "ended=cancelled step=2 " in project.jobmatrix("logs", submission, "*", **elsewhere)
 
-    (project.on_the_claim(submission) / "box_2/step").write_text("8998")
-    project.define(phases=[PHASE | {"steps": 9000}, NEXT])
-    project.submit("--resume", submission, "--nodes=1", "--wait")
-    assert (project.on_the_claim(submission) / "box_2/step").read_text() == "9003"
+    # The Jobs have gone, and this machine has never heard of them.
+    (project.directory / "hold").unlink()
+    third = {"HOME": str(tmp_path / "a third")}
+    resume = ("submit", "spec.yaml", "--resume", submission, "--nodes=1", "--wait")
+    printed = project.jobmatrix(*resume, **third)
+    assert re.findall(r"jobmatrix: step=(\d)", printed) == ["3", "4", "5", "6"]
+    record = load_record(project.on_the_claim(submission) / "box_2")
+    attempts = [(each.backend, each.nodes, each.end_step) for each in record.attempts]
+    assert attempts == [("kubernetes", 2, 2), ("kubernetes", 1, 3), ("kubernetes", 1, 6)]
+
+
+def test_cancelling_now_does_not_wait_for_a_save(project):
+    project.define()
+    (project.directory / "hold").touch()
+    trainer = project.directory / "train.py"
+    trainer.write_text(trainer.read_text().replace("told.append(True)", "None"))
+    submission = project.submit()
+    project.wait_for("step=2 .*step=2 ")
+    assert project.jobmatrix("cancel", submission, "--now").splitlines()[0].endswith(": cancelled")
+    assert not list(marked_processes("JOBMATRIX_DIR", submission))
+    assert "ended=cancelled step=0 " in project.log
+
+
+def test_a_dead_pod_and_a_hang_each_restart_the_whole_gang(project, cluster):
+    """Like ranks that wait for NCCL, the survivors notice nothing."""
+    project.define(variables={"JOBMATRIX_HANG_S": "30"})
+    (project.directory / "hold").touch()
+    submission = project.submit()
+    project.wait_for("step=2 .*step=2 ")
+    ranks = marked_processes("JOBMATRIX_DIR", submission)
+    os.kill(next(p.parent for p in ranks if p.variables.get("RANK") == "1"), signal.SIGKILL)
+
+    project.wait_for("attempt=2 of.*step=2 .*step=2 .*the trainer hangs")
+    (project.directory / "hold").unlink()
+    assert cluster.wait_for_job(project.ids[0]) == "Complete"
+    assert re.findall(r"ended=(\S+)", project.log) == ["lost", "hang", "exit-0"]
 
 
 def test_branches_and_after_jobs_start_when_the_phase_before_has_finished(project):
-    after = {"name": "eval", "command": "sh -c 'echo evaluated $(cat $CHECKPOINT_DIR/step)'"}
+    command = "sh -c 'echo evaluated $(cat $CHECKPOINT_DIR/step) on $GPUS_PER_NODE GPUs'"
+    after = {"name": "eval", "command": command, "gpus": 0}
     project.define(phases=[PHASE, NEXT | {"lr": ["1e-3", "1e-4"], "after": [after]}])
     submission = project.submit()
-    project.wait_until(lambda: project.log.count("evaluated 6") == 2)
+    project.wait_until(lambda: project.log.count("evaluated 6 on 0 GPUs") == 2)
     assert len(re.findall(r"attempt=1 ended=exit-0 step=6", project.log)) == 2
     project.wait_until(lambda: states(project.status(submission)) == ["completed"] * 5)
