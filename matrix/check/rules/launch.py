@@ -25,10 +25,15 @@ def check(matrix: Matrix) -> Iterator[Problem]:
         for problem in check_invocation(invocation, _known(job) if job else None):
             if problem.rule == allocation.RULE:
                 yield replace(problem, topics=EVERYTHING)
-            elif problem.rule == BATCH_SCHEDULE and job:  # dp may rest on a guess
-                yield on_a_guess(job, replace(problem, topics=BATCH))
+            elif problem.rule == BATCH_SCHEDULE and job:
+                found = replace(problem, topics=BATCH)
+                yield found if _holds_at_any_size(job, problem) else on_a_guess(job, found)
             else:
                 yield problem
+
+
+def _holds_at_any_size(job: InferredJob, problem: Problem) -> bool:
+    return problem in check_invocation(job.command, _known(job)._replace(dp=None))
 
 
 def _known(job: InferredJob) -> KnownJob:

@@ -70,3 +70,9 @@ def test_the_one_node_of_a_config_may_be_overridden(write):
         model: {micro_batch_size: 1, global_batch_size: 2, optim: {lr: 1.0e-4}}
         """
     assert_only_a_warning([write("neva.yaml", config)], "batch-split")
+
+
+def test_a_mistake_at_any_size_is_an_error_even_in_a_script_with_blanks(write):
+    command = f'torchrun --nproc_per_node 8 {MEGATRON} --step-batch-size-schedule "0:16 1B:256"'
+    path = write("gpt.sh", f'DATA="<your data>"\n{command}')
+    only(validate([path], changed=True), "batch-schedule", "error")
