@@ -17,7 +17,7 @@ from matrix.cli.log_files import add_records
 from matrix.cli.options import usage_error
 from matrix.cli.output import emit, emit_json, report, say
 from matrix.cli.submissions import runner_errors
-from matrix.cli.submit import Format, On, runner_jobs
+from matrix.cli.submit import BackendName, Format, runner_jobs
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.measurements.key import SetupKey
 from matrix.plan.solver.pins import new_pins, pinned_spec
@@ -37,7 +37,9 @@ from matrix.text.wording import count, some
 
 def tune(
     spec: flags.SpecArgument,
-    on: On = None,
+    on: Annotated[
+        BackendName | None, typer.Option(help="Where the trials run. Default: as the spec says.")
+    ] = None,
     trials: Annotated[
         int,
         typer.Option(metavar="N", min=1, help="The most trials for a job, recorded ones included."),

@@ -22,3 +22,11 @@ def test_fewer_trials_than_asked_for_are_explained():
 def test_steps_that_travel_by_flag_end_a_trial():
     assert "only its time limit" in messages(trials(trainer="nvidia-bert"), "warning")[0]
     assert messages(trials(trainer="nvidia-bert", launch={"command": "t.py"}), "warning") == []
+
+
+def test_a_long_step_shortens_a_trial_but_never_its_batch():
+    def trial(batch):
+        return trials({"global_batch": batch, "seq_len": 1024}, model="gpt2")[0]
+
+    found = [(job.steps, job.global_batch) for job in map(trial, (64, 65536))]
+    assert found == [(30, 64), (10, 65536)]

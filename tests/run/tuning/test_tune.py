@@ -203,6 +203,16 @@ def test_a_layout_that_the_memory_estimate_doubts_can_win(project):
 
 
 @slow
+def test_parallel_sets_how_many_trials_run_together(project):
+    # The first two end only once both have started. The third lists the trials under way.
+    together = "until (($(wc -l <started) > 1)); do sleep 0.05; done"
+    list_trials = 'ls -d "$CHECKPOINT_DIR"/../*trial? >others'
+    define(project, f"{together}; ((MICRO_BATCH != 2)) || {list_trials}")
+    assert tune(project, "--trials", 3, "--parallel", 2).status == 0
+    assert len(Path("others").read_text().splitlines()) in (1, 2)
+
+
+@slow
 def test_a_trial_that_nearly_fills_the_gpu_does_not_win(project):
     define(project, "((MICRO_BATCH != 2)) || gib=14.3")
     assert results(tune(project, "--trials", 3, "--format", "json"))[2] == "too full"
