@@ -47,7 +47,7 @@ _TOOL_SCRIPT = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _BUILTINS = frozenset((*DECLARATIONS, ".", "cd", "eval", "let", "read", "set", "source", "unset"))
-_CHANGES_MEANING = frozenset(("lastpipe", "nocasematch"))  # options of `shopt`
+_CHANGES_MEANING = frozenset(("expand_aliases", "lastpipe", "nocasematch"))  # options of `shopt`
 _WHOLE_NUMBERS = re.compile(r"(?:[-+*/%() \n]|(?:0|[1-9]\d*)(?!\d))+")
 
 
@@ -180,6 +180,11 @@ class Builtins(Interpreter):
         exported = bool(old and old.exported)
         self.state.variables[name] = Variable((unknown,), self.place, exported, converts=True)
 
+    def _stop_following_assigned(self, code: str) -> None:
+        """Stop following the variables that this code assigns, since it may run at any time."""
+        for found in ASSIGNED.finditer(code[:1000]):
+            self._stop_following(found[1] or found[2])
+
     def _dispatch(self, name: str, words: list[Text]) -> Status:
         arguments, state = words[1:], self.state
         first = known(arguments[0]) if arguments else ""
@@ -218,8 +223,12 @@ class Builtins(Interpreter):
             case "shopt":
                 state.options |= _CHANGES_MEANING.intersection(map(shown, arguments))
             case "trap" if arguments[1:] and any(shown(each) != "EXIT" for each in arguments[1:]):
-                for found in ASSIGNED.finditer(shown(arguments[0])[:1000]):
-                    self._stop_following(found[1] or found[2])
+                self._stop_following_assigned(shown(arguments[0]))
+            case "alias" if "expand_aliases" in state.options:
+                for argument in arguments:
+                    self._stop_following_assigned(shown(argument).partition("=")[2])
+            case "exec" if first and re.fullmatch(r"\{\w+\}", first):  # `exec {fd}>file`
+                self.forget(first.strip("{}"), self.place, OUTPUT)
             case "cd" | "pushd":
                 pass
             case "let":

@@ -65,7 +65,7 @@ class Shell(Builtins):
         if name in launchers.SHELLS or (is_batch and not words):
             at = 1
             while at < len(words) and (option := shown(words[at])).startswith(("-", "+")):
-                at += 1 + option.endswith("o")
+                at += 2 if option.endswith("o") else 1  # `-o pipefail` has a value
                 if re.fullmatch(r"-[a-z]*c[a-z]*", option) and at < len(words):
                     code, at = words[at], at + 1
                     break
@@ -124,7 +124,7 @@ class Shell(Builtins):
         return status
 
     def enter(self, asked: Allocation) -> None:
-        """Sets the variables by which Slurm tells a job or a step its size."""
+        """Set the variables by which Slurm tells a job or a step its size."""
         if asked.launcher not in ("sbatch", "salloc", "srun"):
             return
         variables = self.state.variables

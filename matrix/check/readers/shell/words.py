@@ -58,6 +58,7 @@ class Assignment(NamedTuple):
 
 _BETWEEN_WORDS = re.compile(r"(?:[ \t]+|\\\n|#.*)*")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]\s]*\])?(\+?)=", re.ASCII)
+_COUNTER = re.compile(r"\[(?:\w+(?:\+\+|--)|\+\+\w+)\]")
 _TIMED = re.compile(r"time +(?=\w)")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
 _BRACED = re.compile(r"([#!](?=[\w@*]))?([A-Za-z_]\w*|\d+|[@*#?$!-])", re.ASCII)
@@ -176,6 +177,10 @@ class Scanner:
             value, at = self.word(at, end, " \t\n")
         if found[2] or has_keys:  # arrays with keys or gaps are not followed
             array = ((Literal((Piece(f"${name}", key, OUTPUT),), False),),)
+            if found[2] and _COUNTER.fullmatch(found[2]):  # `A[i++]=x` also changes i
+                start, stop = found.span(2)
+                index = (Literal(self.text(start + 1, stop - 1), True),)
+                array += ((Arithmetic(self._written(start, stop, UNKNOWN), True, index),),)
             return Assignment(name, key, False, (), array), at
         value = value or (Literal(self.text(at, at), True),)
         return Assignment(name, key, bool(found[3]), value, array), at

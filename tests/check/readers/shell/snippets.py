@@ -6,6 +6,7 @@ KNOWN = [
     ("A=1; A=2; train --lr $A", "2"),
     ("export A=1; B=$A; A=2; train --lr $B", "1"),
     ("A=1; A=2 train --lr $A", "1"),
+    ("A=1; B[A++]=x; train --lr $A", "2"),
     ("A=1; A=2 true; train --lr $A", "1"),
     ("A=1; A+=2; train --lr $A", "12"),
     ("train --lr ${A:-3}", "3"),
@@ -119,4 +120,6 @@ UNKNOWN = [
     "A=1; cd /elsewhere || A=2; train --lr $A",
     "A=1; source ~/profile_big.sh; train --lr $A",
     "A=~; train --lr $A",
+    "A=1; shopt -s expand_aliases; alias two='A=2'\ntwo; train --lr $A",
+    "A=1; exec {A}>/dev/null; train --lr $A",
 ]
