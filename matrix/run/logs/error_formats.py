@@ -199,6 +199,7 @@ _USAGE_ERRORS = (
     "error: the following arguments are required: ",
     "error: ambiguous option: ",
     "Unrecognized options: ",  # tyro, which torchtitan uses
+    "can't open file '",  # Python, when the script is not there
 )
 _NEARBY = 600  # characters
 
@@ -255,7 +256,7 @@ def _read_exception(log: Log, match: Match) -> None:
 
 
 def _read_usage_error(log: Log, match: Match) -> None:
-    """Read a trainer's refusal of its flags, which comes without a traceback."""
+    """Read a trainer's refusal of its command line, which comes without a traceback."""
     if not (log.attempt.exception or _is_only_quoted(match)):
         log.attempt.exception = _failure(log, match, "crash", "the trainer")
         log.attempt.exception.detail = match[0].removeprefix("error: ").strip()

@@ -46,6 +46,7 @@ BROKEN_TRAINERS = [
         local.TRAINER.replace("batch=$GLOBAL_BATCH", "batch=16"),
         "the trainer's global batch is 16, but the plan's is 8",
     ),
+    ("starts", "exec python3 trian.py", "can't open file"),
 ]
 
 
