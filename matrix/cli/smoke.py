@@ -3,7 +3,7 @@
 import shlex
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -49,7 +49,7 @@ def follow_smoke(submitted: Submitted, tests: Sequence[SmokeTest], *, as_json: b
         judge(_half(test.first, statuses), _half(test.resumed, statuses) if test.resumed else None)
         for test in tests
     ]
-    pairs = list(zip(tests, verdicts, strict=True))
+    pairs = _once_for_each_job(zip(tests, verdicts, strict=True))
     if as_json:
         jobs = [_to_json(*pair) for pair in pairs]
         output.emit_json({"submission": str(submission.original), "jobs": jobs})
@@ -58,7 +58,7 @@ def follow_smoke(submitted: Submitted, tests: Sequence[SmokeTest], *, as_json: b
         where = "" if submission.original == submission.directory else ", where the volume is"
         delete = f"To delete its checkpoints and logs{where}: "
         delete += f"rm -r {shell_path(submission.original)}"
-        table = output.table(_columns(tests, verdicts))
+        table = output.table(_columns(pairs))
         output.emit("\n".join([*table, "", *remarks, output.printable(delete), ""]))
     output.report(_problems(pairs, submission.original))
     return int(any(verdict.cause for verdict in verdicts))
@@ -90,6 +90,17 @@ def _half(job: Job, statuses: dict[str, JobStatus]) -> Half:
     return Half.read(status, diagnose(LogReader(1).read(status.receipt.log), LoggedJob.of(job)))
 
 
+def _once_for_each_job(
+    pairs: Iterable[tuple[SmokeTest, Verdict]],
+) -> list[tuple[SmokeTest, Verdict]]:
+    """Runs that branch from one phase have each tested it. A failure among them stands."""
+    by_name: dict[str, tuple[SmokeTest, Verdict]] = {}
+    for test, verdict in pairs:
+        if test.job.name not in by_name or verdict.cause:
+            by_name[test.job.name] = test, verdict
+    return list(by_name.values())
+
+
 def _to_json(test: SmokeTest, verdict: Verdict) -> dict[str, object]:
     return {
         "name": test.job.name,
@@ -103,7 +114,8 @@ def _to_json(test: SmokeTest, verdict: Verdict) -> dict[str, object]:
     }
 
 
-def _columns(tests: Sequence[SmokeTest], verdicts: Sequence[Verdict]) -> list[Column]:
+def _columns(pairs: Sequence[tuple[SmokeTest, Verdict]]) -> list[Column]:
+    tests, verdicts = [test for test, _ in pairs], [verdict for _, verdict in pairs]
     estimates = [amount(test.job.speed.step_s, 3) if test.job.speed else "" for test in tests]
     return [
         Column("job", [test.job.name for test in tests], right=False),

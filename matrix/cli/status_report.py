@@ -45,11 +45,12 @@ def _saved(job: JobStatus) -> str:
 
 def status_text(status: SubmissionStatus, *, advises: bool = True) -> str:
     jobs = status.jobs
+    restarted = any(job.attempt > 1 for job in jobs)
     columns = [
         Column("job", [job.name for job in jobs], right=False),
         Column("state", [job.state for job in jobs], right=False),
         Column("step", [steps(job) for job in jobs]),
-        Column("attempt", [str(job.attempt or "") for job in jobs]),
+        Column("attempt", [str(job.attempt or "") for job in jobs], spare=0 if restarted else 3),
         Column("loss", [loss(job) for job in jobs]),
         Column("step s", [amount(job.step_s, 3) if job.step_s else "" for job in jobs], spare=2),
         Column("left", [duration(job.left_s) for job in jobs]),

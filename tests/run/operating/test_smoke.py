@@ -39,6 +39,13 @@ def test_a_healthy_sweep_is_tested_once_through_every_phase_apart_from_the_real_
 
 
 @pytest.mark.slow
+def test_a_phase_from_which_runs_branch_is_listed_once(project):
+    project.define(phases=[PHASE, {**ANNEAL, "global_batch": [8, 16]}])
+    status, jobs = smoke(project)
+    assert (status, len(jobs), len({job["name"] for job in jobs})) == (0, 3, 3)
+
+
+@pytest.mark.slow
 def test_a_users_own_directory_is_not_touched(project, monkeypatch):
     real = project.directory / "real"
     real.mkdir()
