@@ -141,6 +141,9 @@ def test_a_sweep_is_watched_cancelled_in_part_resumed_and_known_after_slurm_forg
     scenario.operate_a_sweep(operator.jobmatrix, operator.project.directory, "slurm")
 
     cluster.stop_daemon("slurmctld")
+    status = operator.status()
+    assert status["scheduler_error"]
+    assert [job["state"] for job in status["jobs"]] == ["completed"] * 6
     cluster.start_controller("-c")
     cluster.wait_until_idle()
     assert not cluster.run("squeue", "--noheader", "--states=all")
