@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import pytest
+import yaml
 
 from tests.conftest import ROOT
 from tests.integration.slurm.cluster import PATIENCE_S, wait_until
@@ -33,13 +34,17 @@ def start(project, require):
 def test_it_trains_the_run_that_the_input_picks(project, start, require):
     require("torchrun")
     shutil.copytree(ROOT / "examples/cpu", project.directory, dirs_exist_ok=True)
+    spec = yaml.safe_load((project.directory / "spec.yaml").read_text())
+    spec["phases"][1]["after"] = [{"name": "eval", "command": 'touch "$CHECKPOINT_DIR/evaluated"'}]
+    project.write("spec.yaml", yaml.safe_dump(spec))
     workflow = start(runs="tiny--cpu")
     assert workflow.process.wait(2 * PATIENCE_S) == 0, workflow.log
 
     submission = project.home / "jobmatrix/tiny/workflow-1"
     assert [path.parent.name for path in submission.glob("*/*16.pt")] == ["cpu_1"]
-    assert "Finished: 2 of 2 jobs completed" in workflow.log
-    assert "**2 jobs: 2 completed" in workflow.log  # the report
+    assert (submission / "cpu_1/evaluated").exists()
+    assert "Finished: 3 of 3 jobs completed" in workflow.log
+    assert "**3 jobs: 3 completed" in workflow.log  # the report
 
 
 def test_a_long_run_outlives_the_workflow_and_its_checkout(project, start):

@@ -1,9 +1,11 @@
 """GitLab pipelines and GitHub workflows whose jobs run on Kubernetes."""
 
 import json
+import shutil
 import signal
 
 from tests.integration.kubernetes.cluster import PATIENCE_S
+from tests.integration.kubernetes.project import STAND_IN
 from tests.workflows import AWKWARD, WORKFLOW, act_command, commit
 
 PHASE = {"global_batch": 8, "lr": "1e-3", "steps": 2}
@@ -17,8 +19,7 @@ VARIABLES = {**AWKWARD, "PLACE": {"value": "$JOBMATRIX_BACKEND/x", "expand": Tru
 
 def define(project, *flags, **keys):
     project.define(node_types={"box": {"gpu": "t4", "gpus": 1, "nodes": [1]}}, **keys)
-    trainer = project.directory / "train.py"
-    trainer.write_text(DUMP + trainer.read_text())
+    (project.directory / "train.py").write_text(DUMP + STAND_IN)
     project.jobmatrix("render", "spec.yaml", *flags)
     commit(project.directory)
 
@@ -54,11 +55,16 @@ def test_a_gitlab_pipeline_trains_both_phases(project, require):
     assert_trained(project, {"RATE": "3e-4", "SWITCH": "on"})
 
 
-def test_a_workflow_trains_both_phases(project, require):
+def test_a_workflow_trains_and_one_on_a_new_runner_adds_a_phase(project, require):
+    directory = f"/mnt/runs/{project.name}/workflow-1"
+    define(project, "--format=github", "-o", WORKFLOW, phases=PHASES[:1], variables=VARIABLES)
+    assert f"| {directory}\n" in run(project, *act_command(require("act"), project.home))
+
+    project.close()  # Kubernetes deletes a Job a day after it has ended
+    shutil.rmtree(project.home / ".cache")
     define(project, "--format=github", "-o", WORKFLOW, phases=PHASES, variables=VARIABLES)
-    output = run(project, *act_command(require("act"), project.home))
+    output = run(project, *act_command(require("act"), project.home, resume=directory))
     assert "Finished: 2 of 2 jobs completed" in output
-    assert f"| /mnt/runs/{project.name}/workflow-1\n" in output
     assert "**2 jobs: 2 completed" in output
     assert_trained(project, AWKWARD)
 
