@@ -126,21 +126,21 @@ class PipelineJob(NamedTuple):
 
 
 def pipeline_job(
-    name: str, plans: str, variables: Mapping[str, str], options: Sequence[str]
+    backend: Backend, name: str, plans: str, variables: Mapping[str, str], options: Sequence[str]
 ) -> Job:
     """The job with these variables, from the plans and options that a pipeline's jobs share."""
     plan = parse_plan(plans, variables)
     if plan.reads_only and OPTIONS_VARIABLE in variables:
         options = shlex.split(variables[OPTIONS_VARIABLE])
     script = f"#!/bin/bash\n{supervisor_call(plan_text(plan))}"
-    return Job(name, plan, variables, script=script, options=tuple(options))
+    return backend.pipeline_job(Job(name, plan, variables, script=script, options=tuple(options)))
 
 
 def run_pipeline_job(
     me: PipelineJob, backend: Backend, plans: str, options: Sequence[str], parent: int
 ) -> int:
     """Submit one job with this environment and follow it. However this process ends, so does it."""
-    job = pipeline_job(me.name, plans, dict(os.environ), options)
+    job = pipeline_job(backend, me.name, plans, dict(os.environ), options)
     destination = destination_for(job, name=me.submission_name, origin=me.origin)
     accept = accepts_changes(os.environ)
     submitter = submitter_for(backend)(backend, destination, [job], accept=accept)

@@ -74,9 +74,11 @@ def submit_runs(backend_name: str) -> None:
     listing, plans = (
         unescaped(os.fsdecode(_temporary(name).read_bytes())) for name in (JOBS_FILE, PLANS_FILE)
     )
-    listed = list(read_job_list(listing))
+    backend, listed = BACKENDS[backend_name], list(read_job_list(listing))
     jobs = [
-        replace(commands.pipeline_job(j.name, plans, j.variables, j.options), needs=j.needs)
+        replace(
+            commands.pipeline_job(backend, j.name, plans, j.variables, j.options), needs=j.needs
+        )
         for j in listed
     ]
     patterns = _patterns(inputs["runs"], jobs, is_resumed=bool(resume))
@@ -86,7 +88,6 @@ def submit_runs(backend_name: str) -> None:
     run_id = _given("GITHUB_RUN_ID")
     origin = f"{run_id}/{_given('GITHUB_RUN_ATTEMPT')}"
     destination = commands.destination_for(jobs[0], resume, f"workflow-{run_id}", origin)
-    backend = BACKENDS[backend_name]
     submitter = commands.submitter_for(backend)(backend, destination, jobs, patterns, accept)
     try:
         submitter.prepare()

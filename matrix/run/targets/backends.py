@@ -47,6 +47,8 @@ class Handover(NamedTuple):
     pipeline_options: Callable[[Launched], Sequence[str]] = lambda matrix: ()
     # The words that replace those for a job that only reads checkpoints. None: they suit it too.
     reader_options: Callable[[Launched, JobLaunch], Sequence[str]] | None = None
+    # What a job needs in a pipeline, beside its own variables.
+    pipeline_variables: Callable[[JobLaunch], dict[str, str]] = lambda job: {}
     check: Callable[[Solution], Iterable[Problem]] = lambda solution: ()
     inherits: bool = True  # a job gets the directory and the environment that it is submitted from
 
@@ -74,6 +76,7 @@ HANDOVERS = {
         plain_script,
         options=lambda matrix, job: [json.dumps(pods.manifest(matrix.spec, job))],
         pipeline_options=lambda matrix: pods.pipeline_options(matrix.spec, matrix.jobs),
+        pipeline_variables=pods.pipeline_variables,
         check=pods.check,
         inherits=False,
     ),

@@ -18,7 +18,7 @@ class Pipeline(NamedTuple):
     def of(cls, matrix: Launched) -> "Pipeline":
         handover = HANDOVERS[matrix.spec.backend]
         plans, labels = shared_plan_text([job.plan for job in matrix.jobs], _selectors(matrix.jobs))
-        variables = [dict(job.variables) for job in matrix.jobs]
+        variables = [{**job.variables, **handover.pipeline_variables(job)} for job in matrix.jobs]
         for job, label, own in zip(matrix.jobs, labels, variables, strict=True):
             if label:
                 own[PLAN_VARIABLE] = label

@@ -12,6 +12,7 @@ from matrix.plan.spec.types import Spec
 from matrix.run.launch.plans import JobLaunch
 from matrix.run.runner.backends.kubernetes.manifests import (
     CONTAINER,
+    EXPORTS_VARIABLE,
     Settings,
     job_manifest,
     merged,
@@ -78,14 +79,13 @@ def manifest(spec: Spec, launch: JobLaunch) -> dict[str, Any]:
 
 def pipeline_options(spec: Spec, jobs: Sequence[JobLaunch]) -> list[str]:
     """Shell words from which the runner makes each job's manifest, with the CI job's variables."""
-    in_the_pod = {
-        name: text
-        for name, text in _expanded(jobs[0].variables).items()
-        if all(job.variables.get(name) == text for job in jobs)
-    }
-    names = dict.fromkeys(name for job in jobs for name in job.variables if name not in in_the_pod)
-    words = (json.dumps(settings_of(spec)._asdict()), " ".join(names), exports(in_the_pod))
-    return [shell_word(word) for word in words]
+    names = dict.fromkeys(name for job in jobs for name in job.variables)
+    return [shell_word(json.dumps(settings_of(spec)._asdict())), shell_word(" ".join(names))]
+
+
+def pipeline_variables(launch: JobLaunch) -> dict[str, str]:
+    lines = exports(_expanded(launch.variables))
+    return {EXPORTS_VARIABLE: lines} if lines else {}
 
 
 def _expanded(variables: Mapping[str, str]) -> dict[str, str]:

@@ -9,18 +9,25 @@ from tests.integration.kubernetes.project import STAND_IN
 from tests.workflows import AWKWARD, WORKFLOW, act_command, commit
 
 PHASE = {"global_batch": 8, "lr": "1e-3", "steps": 2}
-PHASES = [{"name": "1", **PHASE}, {"name": "2", "continues": True, **PHASE}]
+# Only a pod may work these out. Where the pipeline runs, one is empty and one holds a secret.
+PLACE = {"value": "$JOBMATRIX_BACKEND/x", "expand": True}
+LATE = {"value": "$JOBMATRIX_BACKEND/$CI_SECRET", "expand": True}
+PHASES = [
+    {"name": "1", **PHASE},
+    {"name": "2", "continues": True, "variables": {"LATE": LATE}, **PHASE},
+]
 DUMP = """\
 import json, os
 json.dump(dict(os.environ), open(os.environ["CHECKPOINT_DIR"] + "/env", "w"))
 """
-VARIABLES = {**AWKWARD, "PLACE": {"value": "$JOBMATRIX_BACKEND/x", "expand": True}}
+VARIABLES = {**AWKWARD, "PLACE": PLACE}
 
 
 def define(project, *flags, **keys):
     project.define(node_types={"box": {"gpu": "t4", "gpus": 1, "nodes": [1]}}, **keys)
     (project.directory / "train.py").write_text(DUMP + STAND_IN)
     project.jobmatrix("render", "spec.yaml", *flags)
+    project.jobmatrix("validate", flags[-1])
     commit(project.directory)
 
 
@@ -42,7 +49,7 @@ def assert_trained(project, variables):
     assert (directory / "step").read_text() == "4"
     received = json.loads((directory / "env").read_text())
     assert {name: received[name] for name in variables} == variables
-    assert received["PLACE"] == "kubernetes/x"
+    assert (received["PLACE"], received["LATE"]) == ("kubernetes/x", "kubernetes/")
     assert "hunter2" not in json.dumps([received, project.objects()])
 
 

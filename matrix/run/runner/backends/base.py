@@ -121,6 +121,10 @@ class Backend(ABC):
             for name, path in paths.items()
         ]
 
+    def pipeline_job(self, job: Job) -> Job:
+        """Complete a job whose options are those that all the jobs of a pipeline share."""
+        return job
+
     def reach(self, folder: Path, job: Job | None) -> Path | None:
         """A readable copy of a submission's folder, if this back end keeps it out of our sight."""
         return None

@@ -33,6 +33,9 @@ class Kubernetes(Backend):
     def rendered_jobs(self, folder: Path, needs: Mapping[str, str]) -> list[Job]:
         return manifests.rendered_jobs(folder, needs)
 
+    def pipeline_job(self, job: Job) -> Job:
+        return manifests.pipeline_job(job)
+
     def reach(self, folder: Path, job: Job | None) -> Path | None:
         is_ours = job and job.options[:1] and job.options[0].startswith("{")
         try:

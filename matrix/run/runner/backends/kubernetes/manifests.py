@@ -19,6 +19,8 @@ from .kubectl import Object, kubectl, read_objects
 
 CONTAINER = "trainer"
 GIVE_UP_STATUS = 42  # a pod exits with this once its job has stopped for good
+# In a pipeline, the `export` lines of the variables that a job's pods work out for themselves.
+EXPORTS_VARIABLE = "JOBMATRIX_POD_EXPORTS"
 
 MANAGED = {"app.kubernetes.io/managed-by": "jobmatrix"}
 SUBMISSION_LABEL = "jobmatrix/submission"
@@ -245,10 +247,13 @@ def rendered_jobs(folder: Path, needs: Mapping[str, str]) -> list[Job]:
 def pipeline_job(job: Job) -> Job:
     """Give a pipeline's job its manifest, from the options that all the pipeline's jobs share.
 
-    They are the settings, the names of the jobs' variables, and any `export` lines. A CI job's
-    other variables may be secrets, so none of them goes into the manifest.
+    They are the settings, and the names of the jobs' variables. A CI job's other variables may be
+    secrets, so none of them goes into the manifest, and nor does a value that was made from one.
     """
-    settings, names, exports = job.options
-    env = {name: job.variables[name] for name in names.split() if name in job.variables}
+    settings, names = job.options
+    exports = job.variables.get(EXPORTS_VARIABLE, "")
+    in_the_pod = re.findall(r"(?m)^export (\w+)=", exports)
+    given = (name for name in names.split() if name in job.variables and name not in in_the_pod)
+    env = {name: job.variables[name] for name in given}
     manifest = job_manifest(Settings(**json.loads(settings)), job, env, exports + job.script)
     return replace(job, script=whole_script(manifest), options=(json.dumps(manifest),))

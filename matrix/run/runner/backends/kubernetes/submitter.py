@@ -32,8 +32,6 @@ class KubernetesSubmitter(Submitter):
     on_volume: dict[str, Receipt] = field(default_factory=dict)  # with the pods' paths, by name
 
     def prepare(self) -> None:
-        if self.destination.origin:
-            self.jobs = [manifests.pipeline_job(job) for job in self.jobs]
         if not (self.writes or self.destination.is_resumed):
             super().prepare()  # a new submission has nothing on the volume to look at
             return
