@@ -138,6 +138,18 @@ def test_it_neither_follows_nor_cancels_another_workflows_run_in_the_same_direct
     assert "2 of 4 jobs are left running" in second.summary()
 
 
+def test_a_cancelled_workflow_lets_its_trainer_save(project):
+    trainer = """trap 'echo 3 >"$CHECKPOINT_DIR/step"; exit' USR1
+echo 1 >"$CHECKPOINT_DIR/step"; while :; do sleep 0.05; done"""
+    define(project, trainer, local={"restarts": 2})
+    attempt = Attempt(project)
+    assert attempt.submit() == 0, attempt.log
+    project.wait_for_step(1)
+    assert attempt.step("Cancel the jobs") == 0, attempt.log
+    assert (project.path() / "step").read_text() == "3\n"
+    assert project.wait() == ["CANCELLED", "CANCELLED"]
+
+
 def test_a_job_gets_neither_the_inputs_nor_the_mark_by_which_github_kills(project):
     define(project, f'env >"$CHECKPOINT_DIR/env"\n{STEERED}', phases=[PHASE], nodes=(1, 2))
     attempt = Attempt(project, runs="t--box, t--box")
