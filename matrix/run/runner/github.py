@@ -170,10 +170,7 @@ def summarize(*report_arguments: str) -> None:
         known = states_of(submission, receipts)
     except NoAnswer as error:
         known = {each.job_id: State("PENDING", f"no answer: {error}") for each in receipts}
-    states = [
-        State("COMPLETED") if each.was_finished else known.get(each.job_id, UNKNOWN)
-        for each in receipts
-    ]
+    states = [_outcome(submission, each, known.get(each.job_id, UNKNOWN)) for each in receipts]
     _add_to_summary(list(_status_blocks(submission, receipts, states)))
     if live := sum(not state.has_ended for state in states):
         message = f"{live} of {len(states)} jobs are left running. Follow them with: "
@@ -183,6 +180,14 @@ def summarize(*report_arguments: str) -> None:
     if live < len(states):
         arguments = report_arguments if started.is_whole else ()
         _add_to_summary([_report(submission, arguments)])
+
+
+def _outcome(submission: Submission, receipt: Receipt, state: State) -> State:
+    """A job that saved and stopped when it was asked to has failed only in its scheduler's eyes."""
+    if receipt.was_finished:
+        return State("COMPLETED")
+    has_stopped = state.word == "FAILED" and submission.was_asked_to_cancel(receipt.job_id)
+    return State("CANCELLED") if has_stopped else state
 
 
 def _command(words: str, submission: Submission) -> str:

@@ -147,7 +147,7 @@ echo 1 >"$CHECKPOINT_DIR/step"; while :; do sleep 0.05; done"""
     project.wait_for_step(1)
     assert attempt.step("Cancel the jobs") == 0, attempt.log
     assert (project.path() / "step").read_text() == "3\n"
-    assert project.wait() == ["CANCELLED", "CANCELLED"]
+    assert attempt.summary().count("| CANCELLED") == 2
 
 
 def test_a_job_gets_neither_the_inputs_nor_the_mark_by_which_github_kills(project):
