@@ -86,6 +86,11 @@ def expect_from_peers(workload: Sequence[InferredJob]) -> None:
         for jobs in group_by(phase, lambda job: job.node_type).values():
             _learn_micro_batches(jobs)
         _weigh_differences(phase)
+    for job in workload:
+        # Separate scripts often try other learning rates, with nothing in their names to say so.
+        is_misnamed = any(not label.agrees for label in job.labels)
+        if job.expected_lr and not (job.command.is_ci or is_misnamed):
+            job.expected_lr = replace(job.expected_lr, severity="warning")
     if not may_differ_on_purpose(workload):
         return
     for job in workload:

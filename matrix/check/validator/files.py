@@ -22,7 +22,7 @@ _LIST = re.compile(r"(?:\s|#.*\n|---\s)*(?:\[|-\s)")  # data, and no pipeline or
 _MAY_BE_MEANT = frozenset(
     (
         *("global-batch", "learning-rate", "no-majority", "schedule", "lr-decay", "layout"),
-        *("name-mismatch", "misspelled-variable", "phase-order"),
+        *("name-mismatch", "misspelled-variable", "phase-order", "invalid-value", "rank-variable"),
     )
 )
 NOT_TRAINING = "a test, inference or another tool"

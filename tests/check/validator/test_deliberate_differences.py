@@ -76,3 +76,15 @@ def test_a_mistake_at_any_size_is_an_error_even_in_a_script_with_blanks(write):
     command = f'torchrun --nproc_per_node 8 {MEGATRON} --step-batch-size-schedule "0:16 1B:256"'
     path = write("gpt.sh", f'DATA="<your data>"\n{command}')
     only(validate([path], changed=True), "batch-schedule", "error")
+
+
+def test_one_script_may_try_another_learning_rate(write):
+    paths = list(scripts(write, {1: 1024, 2: 1024, 4: 1024}))
+    paths[0].write_text(paths[0].read_text().replace("1e-4", "5e-5"))
+    assert_only_a_warning(paths, "learning-rate")
+
+
+@pytest.mark.parametrize(("usual", "zero"), [("--lr 1e-4", "--lr 0"), ("--nodes=2", "--nodes=0")])
+def test_a_zero_that_scripts_use(usual, zero, write):
+    command = f"srun torchrun --nnodes $SLURM_NNODES --nproc_per_node 8 {MEGATRON}"
+    assert_only_a_warning([write("gpt.sh", sbatch(command).replace(usual, zero))], "invalid-value")
