@@ -5,8 +5,8 @@
 #
 # Phase 1: global batch 65,536; lr 6e-3; steps 7,038; sequence length 128
 # Phase 2: global batch 32,768; lr 4e-3; steps 1,563; sequence length 512
-# DGX1: nodes 1, 4 or 16; GPUs a node 8
-# DGX2: nodes 1, 4, 16 or 64; GPUs a node 16
+# DGX1: 1, 4 or 16 nodes of 8 GPUs
+# DGX2: 1, 4, 16 or 64 nodes of 16 GPUs
 
 .bert_on_cluster: &BERT_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

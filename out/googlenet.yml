@@ -4,8 +4,8 @@
 # Estimate: 107 GPU-hours if every job runs.
 #
 # Phase 1: global batch 32; lr 0.01; steps 2,400,000; sequence length 224
-# MI25x4: nodes 1; GPUs a node 4
-# DGX1: nodes 1; GPUs a node 8
+# MI25x4: 1 node of 4 GPUs
+# DGX1: 1 node of 8 GPUs
 
 .googlenet_on_cluster: &GOOGLENET_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

@@ -4,7 +4,7 @@
 # Estimate: 1,850 GPU-hours if every job runs.
 #
 # Phase 1: global batch 480; lr 6e-4; steps 600,000; sequence length 1,024
-# DGXA100-40GB: nodes 1, 2 or 4; GPUs a node 8
+# DGXA100-40GB: 1, 2 or 4 nodes of 8 GPUs
 
 .gpt2_on_cluster: &GPT2_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

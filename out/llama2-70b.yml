@@ -4,8 +4,8 @@
 # Estimate: 9,570,000 GPU-hours if every job runs.
 #
 # Phase 1: global batch 1,024; lr 1.5e-4; steps 476,838; sequence length 4,096
-# DGXA100: nodes 16, 32, 64, 128 or 256; GPUs a node 8
-# DGXH100: nodes 32, 64, 128 or 256; GPUs a node 8
+# DGXA100: 16, 32, 64, 128 or 256 nodes of 8 GPUs
+# DGXH100: 32, 64, 128 or 256 nodes of 8 GPUs
 
 .llama2-70b_on_cluster: &LLAMA2-70B_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

@@ -4,8 +4,8 @@
 # Estimate: 703,000 GPU-hours if every job runs.
 #
 # Phase 1: global batch 1,024; lr 3e-4; steps 476,838; sequence length 4,096
-# DGXA100: nodes 16, 32, 64 or 128; GPUs a node 8
-# DGXH100: nodes 8, 16, 32 or 64; GPUs a node 8
+# DGXA100: 16, 32, 64 or 128 nodes of 8 GPUs
+# DGXH100: 8, 16, 32 or 64 nodes of 8 GPUs
 
 .llama2-7b_on_cluster: &LLAMA2-7B_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

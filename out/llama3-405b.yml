@@ -7,7 +7,7 @@
 # Phase 8m: global batch 1,024; lr 8e-5; steps 342,131; sequence length 8,192
 # Phase 16m: global batch 2,048; lr 8e-5; steps 711,084; sequence length 8,192
 # Phase long: global batch 128; lr 8e-5; steps 47,684; sequence length 131,072
-# DGXH100: nodes 1024 or 2048; GPUs a node 8
+# DGXH100: 1024 or 2048 nodes of 8 GPUs
 
 .llama3-405b_on_cluster: &LLAMA3-405B_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

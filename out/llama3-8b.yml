@@ -4,7 +4,7 @@
 # Estimate: 706 GPU-hours if every job runs.
 #
 # Phase 1: global batch 512; lr 3e-4; steps 1,000; sequence length 8,192
-# DGXH100: nodes 1, 4, 16 or 64; GPUs a node 8
+# DGXH100: 1, 4, 16 or 64 nodes of 8 GPUs
 
 .llama3-8b_on_cluster: &LLAMA3-8B_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

@@ -4,8 +4,8 @@
 # Estimate: 4,040,000 GPU-hours if every job runs.
 #
 # Phase 1: global batch 1,024; lr 3e-4; steps 7,152,558; sequence length 4,096
-# DGXH100: nodes 32, 64 or 128; GPUs a node 8
-# GB200-NVL72: nodes 16, 32 or 64; GPUs a node 4
+# DGXH100: 32, 64 or 128 nodes of 8 GPUs
+# GB200-NVL72: 16, 32 or 64 nodes of 4 GPUs
 
 .qwen3-30b-a3b_on_cluster: &QWEN3-30B-A3B_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

@@ -4,8 +4,8 @@
 # Estimate: 2,090 GPU-hours if every job runs.
 #
 # Phase 1: global batch 32; lr 2.5e-5; steps 500,000; sequence length 512
-# DGX2: nodes 1; GPUs a node 16
-# DGXA100: nodes 1; GPUs a node 8
+# DGX2: 1 node of 16 GPUs
+# DGXA100: 1 node of 8 GPUs
 
 .xlnet_on_cluster: &XLNET_ON_CLUSTER
   allow_failure: false  # without it, a failed manual job lets the next phase start

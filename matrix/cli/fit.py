@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from math import gcd
+from math import ceil, gcd
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from matrix.catalog.lookup import canonical_name, fold
 from matrix.catalog.models import CHOICE_KEYS, COUNT_KEYS, SWITCH_KEYS, config_path, resolve_model
 from matrix.catalog.shape import MAY_BE_ZERO, MLA_KEYS, Model
 from matrix.catalog.trainers import Trainer, find_runtime, find_trainer
-from matrix.cli.options import optional_count, parse_choice, usage_error
+from matrix.cli.options import optional_count, parse_choice, refuse_spec_as_model, usage_error
 from matrix.cli.output import emit, emit_json, paragraph, printable, report
 from matrix.core.batch import FACTORS
 from matrix.core.constraints import default_training
@@ -36,7 +36,7 @@ Switch = bool | None
 Names = Sequence[str]
 Flags = Mapping[str, Any]  # by the name of the command's parameter; None when not given
 
-_LARGEST_NODE = 16
+_LARGEST_NODE = 16  # up to this many GPUs are taken to be in one node
 _BAR_COLUMNS = 40  # the whole GPU, or the whole job if that is larger
 _VERDICTS = {"fits": "fits", "tight": "tight", "oom": "out of memory"}
 
@@ -45,50 +45,65 @@ def _option(metavar: str, text: str) -> object:
     return typer.Option(metavar=metavar, help=text)
 
 
-def _choice(key: str) -> object:
+def _choice_option(key: str) -> object:
     return _option("NAME", f"{', '.join((CHOICES | CHOICE_KEYS)[key])}.")
 
 
-def _size(name: str) -> object:
+def _size_option(name: str) -> object:
     descriptions = {axis.name: axis.description for axis in AXES} | REFINEMENTS
     return _option("N", f"{descriptions[name]}.")
 
 
 def fit(
     model: Annotated[
-        Text, typer.Argument(metavar="MODEL", help="A catalog name, a family or a config.json.")
+        Text,
+        typer.Argument(
+            metavar="MODEL",
+            help="A name from `jobmatrix list models`, a family, or a Hugging Face config.json.",
+        ),
     ] = None,
-    gpu: Annotated[Text, _option("NAME", "Such as h100 or b200; see `jobmatrix list`.")] = None,
-    gpus: Annotated[Text, _option("N", "GPUs in all, on any number of nodes.")] = None,
-    node_type: Annotated[Text, _option("NAME", "In place of --gpu, such as GB200-NVL72.")] = None,
+    gpu: Annotated[
+        Text, _option("NAME", "The GPU, such as h100; see `jobmatrix list gpus`.")
+    ] = None,
+    gpus: Annotated[Text, _option("N", "The GPUs of all nodes together.")] = None,
+    node_type: Annotated[
+        Text, _option("NAME", "The kind of node, such as DGXH200, in place of --gpu.")
+    ] = None,
     nodes: Annotated[Text, _option("N", "How many nodes.")] = None,
     memory_mib: Annotated[Text, _option("N", "The GPU's usable memory, if it differs.")] = None,
     micro_batch: Annotated[Text, _option("N", "Samples in one GPU's forward pass.")] = None,
     gradient_steps: Annotated[Text, _option("N", "Micro batches in an optimizer step.")] = None,
-    global_batch: Annotated[Text, _option("N", "Split it, and show what to type.")] = None,
+    global_batch: Annotated[
+        Text, _option("N", "Split this batch, and show the trainer's settings for it.")
+    ] = None,
     seq_len: Annotated[Text, _option("N", "Tokens in a sample, or an image's side.")] = None,
     trainer: Annotated[
-        str, _option("NAME", "megatron, torchtitan, nemo, hf and more.")
+        str, _option("NAME", "The program that trains; see `jobmatrix list trainers`.")
     ] = "generic",
-    runtime: Annotated[Text, _option("NAME", "Other constants than the trainer's own.")] = None,
-    precision: Annotated[Text, _choice("precision")] = None,
+    runtime: Annotated[
+        Text,
+        _option("NAME", "The kind of code, such as compiled, if it differs from the trainer's."),
+    ] = None,
+    precision: Annotated[Text, _choice_option("precision")] = None,
     grad_precision: Annotated[Text, _option("NAME", "Sum gradients in fp32 or bf16.")] = None,
     fp8_params: Annotated[Switch, typer.Option(help="Keep the layers' weights in fp8.")] = None,
-    optimizer: Annotated[Text, _choice("optimizer")] = None,
-    attention: Annotated[Text, _choice("attention")] = None,
-    recompute: Annotated[Text, _choice("recompute")] = None,
-    sharding: Annotated[Text, _choice("sharding")] = None,
-    tp: Annotated[Text, _size("tp")] = None,
-    pp: Annotated[Text, _size("pp")] = None,
-    cp: Annotated[Text, _size("cp")] = None,
-    ep: Annotated[Text, _size("ep")] = None,
-    vpp: Annotated[Text, _size("vpp")] = None,
-    etp: Annotated[Text, _size("etp")] = None,
-    dp_replicate: Annotated[Text, _size("dp_replicate")] = None,
-    recompute_layers: Annotated[Text, _size("recompute_layers")] = None,
-    overlap: Annotated[Switch, typer.Option(help="Communication overlaps compute.")] = None,
-    sequence_parallel: Annotated[Switch, typer.Option(help="tp splits the tokens too.")] = None,
-    family: Annotated[Text, _choice("family")] = None,
+    optimizer: Annotated[Text, _choice_option("optimizer")] = None,
+    attention: Annotated[Text, _choice_option("attention")] = None,
+    recompute: Annotated[Text, _choice_option("recompute")] = None,
+    sharding: Annotated[Text, _choice_option("sharding")] = None,
+    tp: Annotated[Text, _size_option("tp")] = None,
+    pp: Annotated[Text, _size_option("pp")] = None,
+    cp: Annotated[Text, _size_option("cp")] = None,
+    ep: Annotated[Text, _size_option("ep")] = None,
+    vpp: Annotated[Text, _size_option("vpp")] = None,
+    etp: Annotated[Text, _size_option("etp")] = None,
+    dp_replicate: Annotated[Text, _size_option("dp_replicate")] = None,
+    recompute_layers: Annotated[Text, _size_option("recompute_layers")] = None,
+    overlap: Annotated[Switch, typer.Option(help="Whether communication overlaps compute.")] = None,
+    sequence_parallel: Annotated[
+        Switch, typer.Option(help="Whether tp splits the tokens too.")
+    ] = None,
+    family: Annotated[Text, _choice_option("family")] = None,
     layers: Annotated[Text, _option("N", "Transformer layers.")] = None,
     hidden: Annotated[Text, _option("N", "Width of the residual stream.")] = None,
     heads: Annotated[Text, _option("N", "Attention heads.")] = None,
@@ -96,7 +111,7 @@ def fit(
     head_dim: Annotated[Text, _option("N", "Width of a head.")] = None,
     ffn: Annotated[Text, _option("N", "Width of the feed-forward layer.")] = None,
     vocab: Annotated[Text, _option("N", "Vocabulary size.")] = None,
-    head: Annotated[Text, _choice("head")] = None,
+    head: Annotated[Text, _choice_option("head")] = None,
     mem_len: Annotated[Text, _option("N", "XLNet's cached positions.")] = None,
     window: Annotated[Text, _option("N", "Positions in a sliding window.")] = None,
     experts: Annotated[Text, _option("N", "Routed experts in a layer.")] = None,
@@ -105,20 +120,33 @@ def fit(
     shared_expert_ffn: Annotated[Text, _option("N", "Width of all shared experts.")] = None,
     dense_layers: Annotated[Text, _option("N", "First layers, without experts.")] = None,
     mla: Annotated[Text, _option("Q/KV/NOPE/ROPE/V", "Latent attention's sizes.")] = None,
-    tied: Annotated[Switch, typer.Option("--tied/--untied", help="Tied embeddings.")] = None,
-    dropout: Annotated[Switch, typer.Option(help="The model has dropout.")] = None,
-    trace: Annotated[bool, typer.Option("--trace", help="Count the real model's bytes.")] = False,
-    output_format: Annotated[str, typer.Option("--format", metavar="text|json")] = "text",
+    tied: Annotated[
+        Switch,
+        typer.Option("--tied/--untied", help="Whether the head shares the embedding's weights."),
+    ] = None,
+    dropout: Annotated[Switch, typer.Option(help="Whether the model has dropout.")] = None,
+    trace: Annotated[
+        bool,
+        typer.Option(
+            "--trace",
+            help="Run the model on fake tensors, and count their bytes. Needs the trace extra.",
+        ),
+    ] = False,
+    output_format: Annotated[
+        str, typer.Option("--format", metavar="text|json", help="How to print the result.")
+    ] = "text",
 ) -> None:
     """Estimate a job's GPU memory, and find settings that fit.
 
-    --trainer sets the defaults of the training flags. --trace needs the trace extra. Exits with 1
-    when the job is expected to run out of memory.
+    Most jobs need only a model, --gpu, --gpus and --trainer, which sets the defaults of the flags
+    from --runtime to --sequence-parallel. Those from --family to --dropout change the model's
+    shape. It exits with 1 if the job is expected to run out of memory.
 
     Example: jobmatrix fit qwen3-30b-a3b --gpu h200 --gpus 16 --trainer torchtitan --ep 8
     """
     flags = dict(locals())
     wants_json = parse_choice("--format", output_format, ("text", "json")) == "json"
+    refuse_spec_as_model(model, f"for the memory of a spec's jobs, run jobmatrix plan {model}")
     result = fit_flags(flags)
     report(result.warnings)
     if wants_json:
@@ -130,6 +158,7 @@ def fit(
 
 
 def fit_flags(flags: Flags) -> Fit:
+    """Estimate the job that `fit`'s flags describe."""
     model, config = _read_traced_model(flags) if flags["trace"] else (_read_model(flags), {})
     node, nodes = _read_cluster(flags)
     trainer = _read_trainer(flags)
@@ -142,8 +171,8 @@ def fit_flags(flags: Flags) -> Fit:
         batch=_read_count(flags, "global_batch") or 0,
         assumed=frozenset(key for key in (*CHOICES, "seq_len") if not flags[key]),
     )
-    exact_at = space.micro_batch or trainer.micro_batch_multiple
-    return fit_job(space, TracedEstimator(config, exact_at) if flags["trace"] else None)
+    traced_micro_batch = space.micro_batch or trainer.micro_batch_multiple
+    return fit_job(space, TracedEstimator(config, traced_micro_batch) if flags["trace"] else None)
 
 
 def _read_count(flags: Flags, key: str, most: int = MAX_COUNT) -> int | None:
@@ -151,25 +180,25 @@ def _read_count(flags: Flags, key: str, most: int = MAX_COUNT) -> int | None:
 
 
 def _read_model(flags: Flags) -> Model:
-    shape, name = _shape(flags), flags["model"]
+    shape, name = _read_shape(flags), flags["model"]
     if name and fold(name) in CHOICE_KEYS["family"] and not canonical_name("models", name):
         shape.setdefault("family", fold(name))
     elif name:
         shape["base"] = name
     elif "family" not in shape:
-        raise usage_error("MODEL is missing", "`jobmatrix list` names the catalog's models")
+        raise usage_error("MODEL is missing", "give a name from `jobmatrix list models`")
     return resolve_model(shape, Path())
 
 
 def _read_traced_model(flags: Flags) -> tuple[Model, dict[str, Any]]:
-    """The model and its Hugging Face config. A config file may be of any architecture."""
+    """Read the model and its Hugging Face config. A config file may be of any architecture."""
     path = config_path(flags["model"], Path()) if flags["model"] else None
     if path is None:
         model = _read_model(flags)
         if not model.heads:
             raise usage_error(f"{model.name} has no Hugging Face config", "leave out --trace")
         return model, config_of(model)
-    config, shape = read_config(path), _shape(flags)
+    config, shape = read_config(path), _read_shape(flags)
     if changed := [key for key in shape if key != "head"]:
         raise usage_error(f"{_flag(changed[0])} cannot change a traced config", "edit the file")
     # The trace finds the shape, so the model needs only a name, a length and a head.
@@ -178,7 +207,7 @@ def _read_traced_model(flags: Flags) -> tuple[Model, dict[str, Any]]:
 
 
 def _read_cluster(flags: Flags) -> tuple[NodeType, int]:
-    """The node, and how many of it."""
+    """Read the kind of node, and how many of them there are."""
     gpus = _read_count(flags, "gpus", MAX_NODES * USUAL_NODE_GPUS)
     nodes = _read_count(flags, "nodes", MAX_NODES)
     if flags["node_type"]:
@@ -187,7 +216,10 @@ def _read_cluster(flags: Flags) -> tuple[NodeType, int]:
     elif flags["gpu"]:
         node = node_of(find_gpu(flags["gpu"]), 1)
         if nodes and not gpus:
-            raise usage_error("--nodes needs --gpus or --node-type", "--gpus is their total")
+            raise usage_error(
+                "--nodes needs --gpus or --node-type",
+                "add --gpus, the GPUs of all those nodes together",
+            )
     else:
         raise usage_error("--gpu is missing", "name a GPU, such as h100, or give --node-type")
     if gpus:
@@ -214,14 +246,17 @@ def _read_training(flags: Flags, trainer: Trainer, model: Model, gpu: Gpu) -> Tr
     if model.traits.relative_attention:
         training = replace(training, attention="eager")
     choices = {**CHOICES, "grad_precision": tuple(GRADIENT_BYTES)}
-    training = replace(training, **_given(flags, choices, SIZE_KEYS, ["overlap", "fp8_params"]))
+    training = replace(
+        training, **_read_given(flags, choices, SIZE_KEYS, ["overlap", "fp8_params"])
+    )
     if model.traits.relative_attention and training.attention == "flash":
         raise usage_error("XLNet's relative attention has no flash kernel", "use --attention eager")
     return training
 
 
-def _shape(flags: Flags) -> dict[str, Any]:
-    shape = _given(flags, CHOICE_KEYS, COUNT_KEYS, SWITCH_KEYS)
+def _read_shape(flags: Flags) -> dict[str, Any]:
+    """Read the flags that change the model's shape, as the keys of a spec's `model`."""
+    shape = _read_given(flags, CHOICE_KEYS, COUNT_KEYS, SWITCH_KEYS)
     if flags["mla"] is not None:
         sizes = [optional_count("--mla", size, least=0) for size in flags["mla"].split("/")]
         if len(sizes) != len(MLA_KEYS):
@@ -230,10 +265,10 @@ def _shape(flags: Flags) -> dict[str, Any]:
     return shape
 
 
-def _given(
+def _read_given(
     flags: Flags, choices: Mapping[str, Names], counts: Names, switches: Names
 ) -> dict[str, Any]:
-    """The values of those of these flags that were given."""
+    """Parse each of these flags that was given."""
     given = {key: flags[key] for key in (*counts, *switches, *choices) if flags[key] is not None}
     for key, text in given.items():
         if key in choices:
@@ -244,9 +279,10 @@ def _given(
 
 
 def _nodes_for(gpus: int, per_node: int | None) -> int:
+    """Guess how many nodes hold these GPUs, when --nodes does not say."""
     if gpus <= (per_node or _LARGEST_NODE):
         return 1
-    return -(-gpus // (per_node or gcd(gpus, USUAL_NODE_GPUS)))
+    return ceil(gpus / (per_node or gcd(gpus, USUAL_NODE_GPUS)))
 
 
 def _flag(key: str) -> str:
@@ -271,7 +307,7 @@ def _as_json(result: Fit) -> dict[str, object]:
 
 def _as_text(result: Fit, shows_settings: bool) -> str:
     sections = [
-        _job(result),
+        _describe_job(result),
         _verdict(result.setup, result.memory),
         _bars(result.memory),
         _what_to_type(result.setup) if shows_settings else (),
@@ -282,7 +318,7 @@ def _as_text(result: Fit, shows_settings: bool) -> str:
     return "\n".join(filter(None, blocks))
 
 
-def _job(result: Fit) -> Iterator[str]:
+def _describe_job(result: Fit) -> Iterator[str]:
     setup, training = result.setup, result.setup.training
     parameters = f"{compact(result.parameters, 3)} parameters"
     if setup.model.experts:
@@ -323,10 +359,11 @@ def _verdict(setup: Setup, memory: Memory) -> Iterator[str]:
         kind = kind_of(setup)
         yield f"for {kind.name}, three estimates in four are within {kind.error:.0%}"
         if untested := untested_part(setup):
-            yield f"that has not been measured for {untested}, so allow {memory.error:.0%}"
+            yield f"few peaks are published for {untested}, so allow {memory.error:.0%}"
 
 
 def _bars(memory: Memory) -> Iterator[str]:
+    """Draw a bar for each part of the memory."""
     column_gib = max(memory.total_gib, memory.capacity_gib) / _BAR_COLUMNS
     width = len(f"{memory.total_gib:,.2f}")
     for name, gib in memory.parts.items():
@@ -347,7 +384,7 @@ def _what_to_type(setup: Setup) -> Iterator[str]:
 
 
 def _settings(setup: Setup) -> dict[str, int]:
-    """The batch in the trainer's own terms, by flag, config key or variable."""
+    """Give the batch in the trainer's own terms, by flag, config key or variable."""
     split = setup.split
     values = {name: split.quantity(name) for name in FACTORS} | {"gpus_per_node": setup.node.gpus}
     return {

@@ -20,11 +20,12 @@ _STYLE = {"text.parse_math": False, "svg.hashsalt": "jobmatrix", "font.size": 10
 
 
 def markdown_text(text: str) -> str:
+    """Escape text so that Markdown shows it as it is."""
     return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
 def markdown_table(columns: Sequence[Column]) -> str:
-    """Empty columns are left out."""
+    """Write columns as a Markdown table, without the empty ones."""
     columns = [column for column in columns if any(column.cells)]
     # In code spans the underscores of job names stay readable.
     cells = [
@@ -51,6 +52,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _spreadsheet_safe(value: object) -> object:
+    """Put a quote before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)
@@ -63,7 +65,10 @@ def junit_xml(
     failing: Sequence[str],
     skipped: Sequence[str] = (),
 ) -> str:
-    """`cases` has the problems of each class and name. Those of a `failing` severity fail it."""
+    """Write a JUnit report. `cases` holds the problems of each test, by its class and name.
+
+    A problem fails its test if its severity is among `failing`.
+    """
     suite = ElementTree.Element("testsuite", name=name, tests=str(len(cases)))
     for (group, title), problems in cases.items():
         case = ElementTree.SubElement(suite, "testcase", classname=_xml(group), name=_xml(title))
@@ -89,6 +94,7 @@ def _one_line(problem: Problem) -> str:
 
 
 def _xml(text: str) -> str:
+    """Remove the characters that XML cannot hold."""
     return printable(text).replace("\ufffe", "").replace("\uffff", "")
 
 

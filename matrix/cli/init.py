@@ -16,16 +16,25 @@ from matrix.text.resources import SCHEMAS
 _SCHEMA = "jobmatrix.schema.json"
 _MODELINE = f"""\
 # yaml-language-server: $schema={_SCHEMA}
-# Editors complete and check this file from that one, which `jobmatrix schema` prints.
+# The line above lets an editor complete and check the keys. `jobmatrix schema` prints that file.
 """
 
 
 def init(
     workload: Annotated[
-        str | None, typer.Argument(metavar="[WORKLOAD]", help="Start from this workload instead.")
+        str | None,
+        typer.Argument(
+            metavar="[WORKLOAD]", help="Start from one of `jobmatrix list workloads`, such as bert."
+        ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write here, with the schema beside it.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="The file to write. A JSON Schema for editors goes beside it. "
+            "Default: standard output.",
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite an existing file.")] = False,
 ) -> None:
@@ -34,7 +43,7 @@ def init(
     Example: jobmatrix init -o pretrain.yaml
     """
     if workload and Path(workload).suffix in (".yaml", ".yml") and not output:
-        output, workload = Path(workload), None
+        output, workload = Path(workload), None  # `init pretrain.yaml`, without the -o
     text = _MODELINE + _starter(workload)
     if not output or output == Path("-"):
         emit(text)

@@ -1,4 +1,4 @@
-"""`jobmatrix list`: the catalog."""
+"""`jobmatrix list`: the workloads, hardware, models and trainers that jobmatrix knows."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -41,9 +41,9 @@ _COLUMNS = {
     "node-types": [
         ("gpus", "GPUs", 0),
         ("gpu", "GPU", 0),
-        ("intra_node_gbs", "GB/s within", 0),
-        ("inter_node_gbit", "Gb/s between", 0),
-        ("nvlink_gpus", "domain", 0),
+        ("intra_node_gbs", "GB/s in node", 0),
+        ("inter_node_gbit", "Gb/s to others", 0),
+        ("nvlink_gpus", "NVLink joins", 0),
     ],
     "models": [
         ("family", "family", 2),
@@ -51,19 +51,28 @@ _COLUMNS = {
         *((key, key, 1) for key in ("experts", "vocab")),
     ],
 }
-_SYNONYMS = {"nodes": "node-types"}
+_LEGENDS = {
+    "gpus": "MiB is usable memory and GB/s its speed. Each format shows its dense peak in TFLOPS.",
+    "trainers": "Each NAME=value is a variable of the job, and the quantity that it holds.",
+}
+_SYNONYMS = {"nodes": "node-types"} | {kind.removesuffix("s"): kind for kind in _ROWS}
 
 
 def list_(
     kind: Annotated[
         str | None,
-        typer.Argument(metavar="[KIND]", help="workloads, gpus, node-types, models or trainers."),
+        typer.Argument(
+            metavar="[KIND]", help="workloads, gpus, node-types, models or trainers. Default: all."
+        ),
     ] = None,
     output_format: Annotated[
-        str, typer.Option("--format", metavar="table|json", help="json has every field and source.")
+        str,
+        typer.Option("--format", metavar="table|json", help="JSON has more fields, and sources."),
     ] = "table",
 ) -> None:
-    """Show the catalog.
+    """List the known workloads, GPUs, node types, models and trainers.
+
+    A workload is an example spec, which commands take by name in place of a file.
 
     Example: jobmatrix list trainers
     """
@@ -72,8 +81,13 @@ def list_(
     if parse_choice("--format", output_format, ("table", "json")) == "json":
         emit_json({name.replace("-", "_"): found for name, found in rows.items()})
         return
-    blocks = ((_table if name in _COLUMNS else _described)(name, r) for name, r in rows.items())
-    emit("\n".join("".join(f"{line}\n" for line in block) for block in blocks))
+    emit("\n".join(_as_text(name, found) for name, found in rows.items()))
+
+
+def _as_text(kind: str, rows: Rows) -> str:
+    lines = _table(kind, rows) if kind in _COLUMNS else _paragraphs(kind, rows)
+    lines += paragraph(_LEGENDS.get(kind, ""))
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _table(kind: str, rows: Rows) -> list[str]:
@@ -87,11 +101,13 @@ def _table(kind: str, rows: Rows) -> list[str]:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(value)
-    return f"{value:,.15g}" if value and not isinstance(value, str) else value or ""
+    if isinstance(value, str):
+        return value
+    return f"{value:,.15g}" if value else ""
 
 
-def _described(kind: str, rows: Rows) -> list[str]:
-    """A paragraph for each; a trainer also has the variables that it needs, and its caveat."""
+def _paragraphs(kind: str, rows: Rows) -> list[str]:
+    """Describe each entry. A trainer also gets the variables that it needs, and its caveat."""
     lines = [kind]
     for row in rows:
         lines += paragraph(f"{row['name']}: {row['description']}", "    ")
@@ -100,14 +116,14 @@ def _described(kind: str, rows: Rows) -> list[str]:
             for setting in row.get("settings", ())
             if not setting["optional"] and setting["holds"] not in ("nodes", "phase")
         ]
-        note = row.get("caveat") and f"Note: {row['caveat']}."
+        note = f"Note: {row['caveat']}." if row.get("caveat") else ""
         for text in filter(None, (", ".join(needed), note)):
             lines += paragraph(f"    {text}", "    ")
     return lines
 
 
 def _trainer_json(trainer: Trainer) -> dict[str, Any]:
-    """Under the names that a spec's own trainer uses."""
+    """Write a trainer as JSON, with the keys that a spec's own trainer uses."""
     fields, behaviour = asdict(trainer), behaviour_of(trainer)
     del fields["custom"]
     fields["switches"] = fields.pop("choice_flags")

@@ -46,9 +46,10 @@ def _jobmatrix(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Solve, render and validate CI matrices of pretraining jobs.
+    """Plan, run and check matrices of pretraining jobs.
 
-    Start with `jobmatrix init -o pretrain.yaml`, or try a workload:
+    A short YAML file, the spec, says what to train and where. Start one with
+    `jobmatrix init -o pretrain.yaml`, or try these:
 
     \b
       jobmatrix plan qwen3-30b-a3b --node-type GB200-NVL72
@@ -58,6 +59,7 @@ def _jobmatrix(
 
 
 def build_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
+    """Build the command line. A command's function and its module both have its name."""
     app = typer.Typer(
         no_args_is_help=True,
         rich_markup_mode=None,

@@ -9,7 +9,13 @@ import typer
 from matrix.catalog.hardware import Gpu, find_gpu
 from matrix.catalog.lookup import UnknownName
 from matrix.catalog.models import resolve_model
-from matrix.cli.options import optional_count, parse_choice, parse_flag, usage_error
+from matrix.cli.options import (
+    optional_count,
+    parse_choice,
+    parse_flag,
+    refuse_spec_as_model,
+    usage_error,
+)
 from matrix.cli.output import emit, emit_json, printable, report
 from matrix.core.layout import CHOICES
 from matrix.core.precision import NUMBER_FORMATS, number_format
@@ -30,27 +36,55 @@ def _option(metavar: str, help: str) -> Any:
 
 def mfu(
     model: Annotated[
-        str | None, typer.Argument(metavar="MODEL", help="A catalog name or a config.json.")
+        str | None,
+        typer.Argument(
+            metavar="MODEL",
+            help="A name from `jobmatrix list models`, or a Hugging Face config.json.",
+        ),
     ] = None,
-    gpu: Annotated[str | None, _option("NAME", "The GPU that ran it.")] = None,
-    peak_tflops: Annotated[str | None, _option("N", "Dense peak of an unlisted GPU.")] = None,
-    gpus: Annotated[str, _option("N", "GPUs on all nodes together.")] = "1",
+    gpu: Annotated[str | None, _option("NAME", "The GPU; see `jobmatrix list gpus`.")] = None,
+    peak_tflops: Annotated[
+        str | None, _option("N", "The peak of a GPU that is not listed, without sparsity.")
+    ] = None,
+    gpus: Annotated[str, _option("N", "The GPUs of all nodes together.")] = "1",
     global_batch: Annotated[str | None, _option("N", "Samples in one optimizer step.")] = None,
-    seq_len: Annotated[str | None, _option("N", "Default: the model's usual length.")] = None,
-    step_time: Annotated[str | None, _option("SECONDS", "Of an optimizer step, or 576ms.")] = None,
-    tokens_per_s: Annotated[str | None, _option("N", "Of all GPUs; or give a step time.")] = None,
-    params: Annotated[str | None, _option("N", "Count FLOPs as 6N, with this N.")] = None,
-    precision: Annotated[str | None, _option("P", "Default: 16 bits, on tensor cores.")] = None,
-    recompute: Annotated[str, _option("R", "selective or full adds hardware use.")] = "none",
-    reported: Annotated[str | None, _option("MFU", "A figure to correct, such as 29%.")] = None,
-    assumed_gpu: Annotated[str | None, _option("NAME", "The GPU that figure assumed.")] = None,
-    output_format: Annotated[str, typer.Option("--format", metavar="text|json")] = "text",
+    seq_len: Annotated[
+        str | None, _option("N", "Tokens in a sample. Default: the model's usual length.")
+    ] = None,
+    step_time: Annotated[
+        str | None, _option("SECONDS", "The time of one optimizer step, such as 0.576 or 576ms.")
+    ] = None,
+    tokens_per_s: Annotated[
+        str | None, _option("N", "The speed of all GPUs together, in place of --step-time.")
+    ] = None,
+    params: Annotated[
+        str | None, _option("N", "Count the FLOPs from this many parameters, as nanoGPT does.")
+    ] = None,
+    precision: Annotated[
+        str | None, _option("NAME", "The format whose peak counts, such as fp8. Default: 16 bits.")
+    ] = None,
+    recompute: Annotated[
+        str, _option("NAME", "With selective or full, also show the share with recomputed work.")
+    ] = "none",
+    reported: Annotated[
+        str | None, _option("MFU", "Correct this MFU, such as 29%, which assumed another GPU.")
+    ] = None,
+    assumed_gpu: Annotated[
+        str | None, _option("NAME", "The GPU that the --reported figure assumed.")
+    ] = None,
+    output_format: Annotated[
+        str, typer.Option("--format", metavar="text|json", help="How to print the result.")
+    ] = "text",
 ) -> None:
-    """Give a run's MFU, against the right GPU's peak.
+    """Work out a run's MFU, and compare it with published runs.
+
+    MFU, or model FLOPs utilisation, is the share of the GPUs' peak that goes into the model's own
+    arithmetic. Give --tokens-per-s, or else --step-time and --global-batch.
 
     Example: jobmatrix mfu qwen3-8b --gpu h200 --gpus 8 --tokens-per-s 70k
     """
     as_json = parse_choice("--format", output_format, ("text", "json")) == "json"
+    refuse_spec_as_model(model, "give the spec's model, such as llama3-8b or a config.json")
     device, peak_format = _gpu_and_format(gpu, peak_tflops, precision)
     shape = None if model is None else resolve_model(model, Path())
     parameters = optional_count("--params", params, MAX_PARAMETERS, si=True)
@@ -67,7 +101,7 @@ def mfu(
         assumed_peak = f"{assumed.name}'s {assumed.peak_flops('fp16') / 1e12:g} TFLOPS"
         rows = {"MFU": f"{corrected:.1%}", "reported": f"{100 * share:g}% of {assumed_peak}"}
     elif shape is None:
-        raise usage_error("no model was given", hint="name one, or correct a figure: --reported")
+        raise usage_error("MODEL is missing", "give a name from `jobmatrix list models`")
     elif not shape.heads and (params or tokens_per_s):
         message = f"{shape.name} is an image model, so --params and --tokens-per-s do not apply"
         raise usage_error(message, hint="give --global-batch and --step-time")
@@ -93,7 +127,7 @@ def mfu(
     usual = usual_mfu(shape, device, peak_format, parameters) if shape else None
     peak = device.peak_tflops(peak_format)
     if as_json:
-        published = usual and usual._asdict()
+        published = usual._asdict() if usual else None
         emit_json(
             {**figures, "peak_tflops": peak, "precision": peak_format, "published": published}
         )
@@ -112,12 +146,15 @@ def mfu(
 def _samples_per_s(
     tokens_per_s: str | None, seq_len: int, step_time: str | None, global_batch: int | None
 ) -> float:
+    """Read the run's speed, from its tokens a second or from its step time and batch."""
     if tokens_per_s is not None and step_time is None:
         return _quantity("--tokens-per-s", tokens_per_s, _RATE_UNITS) / seq_len
     if step_time is None or tokens_per_s is not None:
         raise usage_error("give either --step-time or --tokens-per-s")
     if global_batch is None:
-        raise usage_error("--step-time needs --global-batch", hint="the samples in that step")
+        raise usage_error(
+            "--step-time needs --global-batch", "give the number of samples in one optimizer step"
+        )
     return global_batch / _quantity("--step-time", step_time, _TIME_UNITS)
 
 
@@ -128,9 +165,9 @@ def _share(text: str) -> float:
 
 
 def _gpu_and_format(name: str | None, peak: str | None, precision: str | None) -> tuple[Gpu, str]:
-    """The GPU, and the number format whose peak counts."""
+    """Read the GPU, and the number format whose peak counts."""
     choices = list(dict.fromkeys((*NUMBER_FORMATS, *CHOICES["precision"])))
-    asked = precision and number_format(parse_choice("--precision", precision, choices))
+    asked = number_format(parse_choice("--precision", precision, choices)) if precision else None
     if peak is not None:
         numbers = asked or "bf16"
         gpu = Gpu(name or "your GPU", memory_mib=0, bandwidth_gbs=0, fp32_tflops=0)
@@ -145,14 +182,15 @@ def _gpu_and_format(name: str | None, peak: str | None, precision: str | None) -
         raise InputError(replace(problem, hint=f"{problem.hint} ({_OTHER_GPU})")) from None
     offered = [numbers for numbers in NUMBER_FORMATS if gpu.peak_tflops(numbers)]
     if not asked:
-        return gpu, next((n for n in ("bf16", "fp16") if n in offered and gpu.tensor_cores), "fp32")
+        halves = [numbers for numbers in ("bf16", "fp16") if numbers in offered]
+        return gpu, halves[0] if halves and gpu.tensor_cores else "fp32"
     if asked not in offered:
         raise usage_error(f"--precision: {gpu.name} has no {asked}", hint=f"use {listing(offered)}")
     return gpu, asked
 
 
 def _quantity(flag: str, text: str, units: dict[str, float]) -> float:
-    """A positive number, perhaps followed by one of `units`."""
+    """Read a positive number, which may end in one of `units`."""
     number = text.strip()
     unit = next((unit for unit in units if number.lower().endswith(unit)), "")
     digits = number[: len(number) - len(unit)] or number
@@ -164,6 +202,7 @@ def _quantity(flag: str, text: str, units: dict[str, float]) -> float:
 
 
 def _run_rows(run: TimedRun) -> dict[str, str]:
+    """Write the output's rows for a timed run, by their labels."""
     unit, per_sample = ("token", run.seq_len) if run.model.heads else ("image", 1)
     formula = "6N + 12 x layers x hidden x length" if run.parameters else "its matrix products"
     mfu = f"{run.mfu:.2%}"

@@ -46,12 +46,14 @@ def parse_flag(flag: str, text: str, parse: Callable[[str], T]) -> T:
 def optional_count(
     flag: str, text: str | None, most: int = MAX_COUNT, *, least: int = 1, si: bool = False
 ) -> int | None:
+    """Read a flag's count, if it was given. `si` allows decimal suffixes, as in `7B`."""
     if text is None:
         return None
     return parse_flag(flag, text, partial(parse_count, most=most, least=least, si=si))
 
 
 def parse_choice(flag: str, text: str, choices: Sequence[str]) -> str:
+    """Find the choice that `text` spells, whatever its case and hyphens."""
     for choice in choices:
         if fold(choice) == fold(text):
             return choice
@@ -64,6 +66,12 @@ def split_list(flag: str, text: str) -> list[str]:
     if not items:
         raise usage_error(f"{flag} is empty", "give a comma-separated list")
     return items
+
+
+def refuse_spec_as_model(model: str | None, hint: str) -> None:
+    """Refuse a spec where a command takes a model, which would be read as a config.json."""
+    if model and model.endswith((".yaml", ".yml")):
+        raise usage_error(f"{model} looks like a spec, but this command takes a model", hint)
 
 
 def read_stdin() -> Source:

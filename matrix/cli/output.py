@@ -1,4 +1,4 @@
-"""The two streams: results on one, messages on the other, as text and tables for a terminal."""
+"""Print results to standard output and messages to standard error, and lay out tables."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _INDENT = "    "
 
 
 def printable(text: str) -> str:
-    """Text from a file, on one line and unable to command a terminal."""
+    """Escape control codes, so that users' text stays on one line and cannot drive a terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -43,15 +43,17 @@ def emit_json(data: object) -> None:
 
 
 def say(line: str) -> None:
+    """Write a line to standard error."""
     print(printable(line), file=sys.stderr)
 
 
 def report(problems: Iterable[Problem]) -> None:
+    """Write problems to standard error."""
     sys.stderr.write("".join(format_problem(problem) for problem in problems))
 
 
 def format_problem(problem: Problem) -> str:
-    """`file:line:column: severity: message [rule]`, the line underlined, then the hint."""
+    """Write `file:line:column: severity: message [rule]`, the underlined line, and the hint."""
     place = problem.location
     parts = (place.file, place.line, place.column) if place else ()
     prefix = "".join(f"{part}:" for part in parts if part is not None)
@@ -64,6 +66,7 @@ def format_problem(problem: Problem) -> str:
 
 
 def _underlined(place: Location, start: int) -> list[str]:
+    """Quote the problem's line, cut to the part around `start`, with carets under it."""
     first = 0 if start < _EXCERPT_COLUMNS - 20 else start - 40
     shown = place.excerpt[first : first + _EXCERPT_COLUMNS]
     before = printable(shown[: start - first])
@@ -75,8 +78,8 @@ def _underlined(place: Location, start: int) -> list[str]:
 class Column:
     title: str
     cells: Sequence[str]
-    right: bool = True
-    spare: int = 0  # the highest goes first when room is short; 0 always stays
+    right: bool = True  # aligned to the right, as numbers are
+    spare: int = 0  # a narrow terminal drops the column with the highest first, and never a 0
 
 
 def terminal_width() -> int:
@@ -84,6 +87,7 @@ def terminal_width() -> int:
 
 
 def paragraph(text: str, indent: str = "") -> list[str]:
+    """Wrap text to the terminal. `indent` starts each line after the first."""
     width = min(max(terminal_width(), 40), 100)
     return textwrap.wrap(
         printable(text),
@@ -95,7 +99,7 @@ def paragraph(text: str, indent: str = "") -> list[str]:
 
 
 def table(columns: Sequence[Column]) -> list[str]:
-    """Fits the terminal by dropping columns, and never cuts a name.
+    """Lay out a table that fits the terminal. It drops columns, and never cuts a name.
 
     Empty columns are left out. If the first is too wide, its cells get lines of their own.
     """
@@ -127,6 +131,7 @@ def _width(columns: Sequence[Column]) -> int:
 
 
 def _within(columns: list[Column], room: int) -> list[Column]:
+    """Drop spare columns until the rest fit in `room` characters."""
     while _width(columns) > room and (sparest := max(columns, key=lambda c: c.spare)).spare:
         columns = [column for column in columns if column is not sparest]
     return columns

@@ -34,11 +34,20 @@ _CSV_JOB = (
     *("name", "node_type", "nodes", "gpus_per_node", "phase", "global_batch", "per_gpu_batch"),
     *("micro_batch", "gradient_steps", "lr", *AXIS_NAMES, "dp", "sharding", "recompute"),
 )
-_CSV_PARTS = {
+_CSV_ESTIMATES = {
     "memory": ("verdict", "total_gib", "capacity_gib", "max_micro_batch"),
     "speed": (
         *("step_s", "tokens_per_s", "samples_per_s", "mfu", "scaling_efficiency"),
         *("hours", "gpu_hours", "cost", "error"),
+    ),
+}
+# Each of these flags replaces the plan with something else, to which the listed ones do not apply.
+_CONFLICTS = {
+    "--candidates": ("--pin", "--deadline", "--plot"),
+    "--explain": ("--format csv", "--format markdown"),
+    "--suggest-batch": (
+        *("--pin", "--deadline", "--plot", "--explain"),
+        *("--format csv", "--format markdown"),
     ),
 }
 
@@ -52,25 +61,41 @@ class Format(str, Enum):
 
 def plan(
     spec: flags.SpecArgument,
-    format: Annotated[Format, typer.Option(help="How to show it.")] = Format.table,
+    format: Annotated[Format, typer.Option(help="How to print the plan.")] = Format.table,
     plot: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Draw time, GPU-hours, learning rate and batch, as PNG or SVG."
+            metavar="FILE",
+            help="Draw the time, GPU-hours, learning rate and batch, in a .png or .svg file.",
         ),
     ] = None,
     deadline: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Name the cheapest run within, say, 24h.")
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Name the cheapest run that ends within this time, such as 30d."
+        ),
     ] = None,
     explain: Annotated[
-        str | None, typer.Option(metavar="JOB", help="Show one job's arithmetic and runners-up.")
+        str | None,
+        typer.Option(
+            metavar="JOB",
+            help="Show how one job's layout and estimates come about. "
+            "Give its name, a part of its name, or its phase.",
+        ),
     ] = None,
     suggest_batch: Annotated[
         bool,
-        typer.Option("--suggest-batch", help="List nearby batches that work on every node count."),
+        typer.Option(
+            "--suggest-batch", help="List global batches near yours that work on every node count."
+        ),
     ] = False,
     pin: Annotated[
-        bool, typer.Option("--pin", help="Write the solver's choices into the spec.")
+        bool,
+        typer.Option(
+            "--pin",
+            help="Write the chosen layouts, micro batches and time limits into the spec, "
+            "so that an upgrade cannot change them.",
+        ),
     ] = False,
     nodes: flags.Nodes = None,
     node_type: flags.NodeTypes = None,
@@ -85,15 +110,16 @@ def plan(
 
     Example: jobmatrix plan qwen3-30b-a3b --deadline 30d
     """
-    whole_runs = {"--pin": pin, "--deadline": deadline, "--plot": plot}
-    tabular = {f"--format {format.value}": format in (Format.csv, Format.markdown)}
-    for flag, is_given, others in (
-        ("--candidates", candidates, whole_runs),
-        ("--explain", explain, tabular),
-        ("--suggest-batch", suggest_batch, {**whole_runs, "--explain": explain, **tabular}),
-    ):
-        if is_given and (other := next(filter(others.get, others), None)):
-            raise usage_error(f"{other} cannot be combined with {flag}")
+    given = {
+        "--candidates": candidates,
+        "--deadline": deadline,
+        "--explain": explain,
+        f"--format {format.value}": True,
+        "--pin": pin,
+        "--plot": plot,
+        "--suggest-batch": suggest_batch,
+    }
+    _refuse_conflicts({flag for flag, value in given.items() if value})
     deadline_min = None if deadline is None else parse_flag("--deadline", deadline, parse_minutes)
     chosen = flags.Selection(
         spec, nodes, node_type, phase, global_batch, lr, only, skip_infeasible, candidates
@@ -109,8 +135,8 @@ def plan(
     if pin and not has_errors(solution.problems):
         _pin(solution)
 
-    extra: dict[str, Any] = {}  # for JSON
-    closing: list[str] = []
+    extra: dict[str, Any] = {}  # further keys of the JSON
+    closing: list[str] = []  # sentences that end the other formats
     if deadline_min is not None:
         found = runs_for_deadline(solution.jobs, deadline_min / HOUR)
         if run := found.cheapest:
@@ -140,6 +166,13 @@ def plan(
         raise typer.Exit(1)
 
 
+def _refuse_conflicts(given: set[str]) -> None:
+    for flag, others in _CONFLICTS.items():
+        for other in others:
+            if flag in given and other in given:
+                raise usage_error(f"{other} cannot be combined with {flag}")
+
+
 def _as_json(solution: Solution) -> dict[str, Any]:
     jobs: list[dict[str, Any]] = [
         {**job.to_json(), "command": first_command(solution, job)} for job in solution
@@ -161,42 +194,53 @@ def _as_json(solution: Solution) -> dict[str, Any]:
 
 
 def _as_csv(solution: Solution) -> str:
-    parts = [(part, key) for part, keys in _CSV_PARTS.items() for key in (*keys, "basis")]
-    axes = [key for key in plan_report.swept_keys(solution) if key not in BATCH_AND_RATE]
-    titles = [f"{part}_basis" if key == "basis" else key for part, key in parts]
-    rows: list[list[Any]] = [[*_CSV_JOB, *titles, *(f"sweep_{key}" for key in axes)]]
+    """Flatten the jobs of the JSON into a row each."""
+    estimates = [(part, key) for part, keys in _CSV_ESTIMATES.items() for key in (*keys, "basis")]
+    swept = [key for key in plan_report.swept_keys(solution) if key not in BATCH_AND_RATE]
+    titles = [f"{part}_basis" if key == "basis" else key for part, key in estimates]
+    rows: list[list[Any]] = [[*_CSV_JOB, *titles, *(f"sweep_{key}" for key in swept)]]
     for job in _as_json(solution)["jobs"]:
-        values = [*map(job.get, _CSV_JOB), *((job[part] or {}).get(key) for part, key in parts)]
-        rows.append([*values, *map(job["sweep"].get, axes)])
+        row = [job.get(key) for key in _CSV_JOB]
+        row += [job[part].get(key) if job[part] else None for part, key in estimates]
+        row += [job["sweep"].get(key) for key in swept]
+        rows.append(row)
     return csv_text(rows)
 
 
 def _find_job(solution: Solution, name: str) -> Job:
-    """Find a job by its whole name, or by a part that is in only one job's name."""
+    """Find the one job that has this name, or else this phase, or else this part of a name."""
     jobs = {job.name: job for job in solution}
-    matches = [name] if name in jobs else [whole for whole in jobs if name in whole]
-    if len(matches) > 1:
+    if name in jobs:
+        return jobs[name]
+    in_phase = [job.name for job in solution if job.phase == name]
+    matches = in_phase or [whole for whole in jobs if name in whole]
+    if len(matches) == 1:
+        return jobs[matches[0]]
+    if matches:
         hint = f"choose one, such as {listing(matches[:3])}"
-        raise usage_error(f"{quoted(name)} is part of {len(matches)} jobs' names", hint)
-    if not matches:
-        guess = closest(name, jobs)
-        hint = f"did you mean {guess}?" if guess else "`jobmatrix plan` lists the names"
-        raise usage_error(f"no job is called {quoted(name)}", hint)
-    return jobs[matches[0]]
+        raise usage_error(f"{quoted(name)} matches {len(matches)} jobs", hint)
+    if any(name in job.name for job in solution.after_jobs):
+        message = f"{quoted(name)} runs after a phase, so it has no layout or estimate to explain"
+        raise usage_error(message, "name a training job")
+    guess = closest(name, jobs)
+    hint = f"did you mean {guess}?" if guess else "`jobmatrix plan` lists the names"
+    raise usage_error(f"no job is called {quoted(name)}", hint)
 
 
 def _deadline_advice(cheapest: Spend, safe: Spend | None, deadline_min: int) -> str:
+    """Name the cheapest run, and a safer one if its slow end would miss the deadline."""
     advice = f"The cheapest run within {as_words(deadline_min)} is {run_words(cheapest)}."
     if safe is not cheapest:
-        advice += " The slow end of its range misses the deadline"
-        advice += f"; {run_words(safe)}, is safe." if safe else "."
+        advice += " The slow end of its range misses the deadline."
+        advice += f" The cheapest that is safe is {run_words(safe)}." if safe else ""
     return advice
 
 
 def _deadline_missed(fastest: Spend | None, deadline_min: int) -> Problem:
+    """Report that no run meets the deadline, or that none can be timed."""
     if fastest:
         message = f"no run ends within {as_words(deadline_min)}"
-        hint = f"the fastest is {run_words(fastest)}; try more with --nodes"
+        hint = f"the fastest is {run_words(fastest)}; try more nodes with --nodes"
     else:
         message = (
             "--deadline needs a run that has every phase, fits, and has an estimate of its hours"
@@ -206,6 +250,7 @@ def _deadline_missed(fastest: Spend | None, deadline_min: int) -> Problem:
 
 
 def _suggest(solution: Solution, evidence: Evidence, format: Format) -> None:
+    """Print the batches near each phase's that work on every node count. Exit with 1 if none."""
     groups: dict[tuple[str, int], list[SearchSpace]] = {}
     for request in expand(solution.spec):
         if request.phase.selected and not request.phase.weak:
@@ -214,20 +259,26 @@ def _suggest(solution: Solution, evidence: Evidence, format: Format) -> None:
     for (phase, asked), spaces in groups.items():
         length = spaces[0].setup.seq_len if spaces[0].in_tokens else None
         for batch, micro_batch in suggest_batches(spaces, evidence).items():
-            row = {"phase": phase, "asked": asked, "global_batch": batch}
-            tokens = {"global_batch_tokens": length and length * batch}
-            found[phase, asked].append(row | tokens | {"smallest_micro_batch": micro_batch})
+            row = {
+                "phase": phase,
+                "asked": asked,
+                "global_batch": batch,
+                "global_batch_tokens": length * batch if length else None,
+                "smallest_micro_batch": micro_batch,
+            }
+            found[phase, asked].append(row)
     if format is Format.json:
         suggestions = [row for rows in found.values() for row in rows]
         emit_json(_as_json(solution) | {"suggestions": suggestions})
     else:
         tables = [plan_report.suggestion_text(*group, rows) for group, rows in found.items()]
-        emit("\n".join(tables) or "Under weak scaling every node count divides.\n")
+        emit("\n".join(tables) or "A per_gpu_batch works on every node count.\n")
     if not all(found.values()):
         raise typer.Exit(1)
 
 
 def _pin(solution: Solution) -> None:
+    """Append the solver's choices to the spec's file."""
     spec = solution.spec
     if spec.path is None:
         hint = f"make it your own first: jobmatrix init {spec.name} -o {spec.name}.yaml"

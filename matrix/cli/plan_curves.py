@@ -26,7 +26,7 @@ Curves = dict[tuple[Stretch, ...], str]  # each run that looks different, and it
 
 
 def run_curves(solution: Solution) -> Curves:
-    """The runs whose every phase has a length. Those that differ only in nodes count once."""
+    """Work out the curves of each run whose length is known. Equal curves count once."""
     curves: Curves = {}
     for jobs in run_jobs(solution.jobs):
         if all(job.steps and job.lr for job in jobs):
@@ -36,6 +36,7 @@ def run_curves(solution: Solution) -> Curves:
 
 
 def _in_tokens(solution: Solution) -> bool:
+    """Whether batches can be counted in tokens. An image model's length is an image's side."""
     # An image model's length is the side of an image.
     return all(
         job.seq_len and (job.setup.model.heads or not job.setup.knows_model) for job in solution
@@ -58,7 +59,7 @@ def _stretches(solution: Solution, jobs: Sequence[Job]) -> Iterator[Stretch]:
 
 
 def _steps_drawn(job: Job) -> list[int]:
-    """Evenly spaced steps of the phase, and the end of its warm-up, which may be very short."""
+    """Pick evenly spaced steps of a phase, and the end of its warm-up, which may be short."""
     steps = job.steps or 0
     drawn = {steps * point // _POINTS_A_PHASE for point in range(_POINTS_A_PHASE + 1)}
     if job.schedule and 0 < (peak := int(job.schedule.peak_step) - job.first_step) < steps:

@@ -19,8 +19,10 @@ _BAND = {"alpha": 0.15, "linewidth": 0}
 
 
 def draw(solution: Solution, path: Path) -> bytes:
+    """Draw a plan, and return the image in the format that `path` asks for."""
     check_plot_file(path)
     whole_runs, curves = complete_runs(solution.jobs), run_curves(solution)
+    # A ladder is a sweep over model sizes, which then take the place of nodes on the x axis.
     is_ladder = len({_parameters(run) for run in whole_runs}) > 1
     series = _ladder_series(whole_runs) if is_ladder else _scaling_series(whole_runs)
     if not (series or curves):
@@ -61,7 +63,7 @@ def _draw_estimates(time_axes: Any, spend_axes: Any, series: Series, is_ladder: 
 
 
 def _nodes(run: Spend) -> int:
-    """The run's own node count, whatever those of its phases."""
+    """Give the run's own node count, whatever those of its phases."""
     return run.last.run_nodes
 
 
@@ -70,7 +72,7 @@ def _parameters(run: Spend) -> int:
 
 
 def _series_name(run: Spend, without: Container[str] = ()) -> str:
-    """A line's name. Runs that differ only in what costs nothing share one."""
+    """Name a run's line. Runs that differ only in keys that cost nothing share one."""
     labels = (
         label(key, value)
         for key, value in run.last.point.items()
@@ -80,6 +82,7 @@ def _series_name(run: Spend, without: Container[str] = ()) -> str:
 
 
 def _scaling_series(whole_runs: Sequence[Spend]) -> Series:
+    """Group runs into lines over their node counts."""
     series: Series = {}
     for run in whole_runs:
         series.setdefault(_series_name(run), {}).setdefault(_nodes(run), run)
@@ -87,7 +90,7 @@ def _scaling_series(whole_runs: Sequence[Spend]) -> Series:
 
 
 def _ladder_series(whole_runs: Sequence[Spend]) -> Series:
-    """One line through the sizes; or one for each node count, if a size runs on several."""
+    """Group runs into lines over model sizes: one for each node count, if a size has several."""
     placed = {(_parameters(run), run.last.node_type, _nodes(run)) for run in whole_runs}
     by_nodes = len({place[:2] for place in placed}) < len(placed)
     series: Series = {}
@@ -102,6 +105,7 @@ def _ladder_series(whole_runs: Sequence[Spend]) -> Series:
 
 
 def _rung(run: Spend) -> str:
+    """Name a run's place on a ladder of model sizes: its variant, or else its model."""
     return printable(str(run.last.point.get("variant") or run.last.setup.model.name))
 
 
@@ -135,12 +139,13 @@ def _draw_ladder(time_axes: Any, spend_axes: Any, series: Series) -> None:
 
 
 def _round_ticks(low: float, high: float) -> list[float]:
+    """List the numbers between the two that start with 1, 2 or 5."""
     steps = (step * 10.0**power for power in range(-6, 14) for step in (1, 2, 5))
     return [tick for tick in steps if low <= tick <= high] or [low, high]
 
 
 def _ideal_spend(run: Spend, first: Spend) -> tuple[float, float]:
-    """A run's hours and GPU-hours if each GPU were as fast as in the `first` run."""
+    """Work out a run's hours and GPU-hours if each GPU were as fast as in the `first` run."""
     hours = gpu_hours = 0.0
     for job, base in zip(run.jobs, first.jobs, strict=True):
         if base.speed and base.speed.gpu_hours and job.steps and base.steps:
@@ -152,6 +157,7 @@ def _ideal_spend(run: Spend, first: Spend) -> tuple[float, float]:
 
 
 def _line(axes: Any, points: dict[int, Spend], figure: str, colour: str, name: str) -> None:
+    """Draw one figure of some runs as a line, inside the band of its likely range."""
     xs = sorted(points)
     spreads = [(getattr(points[x], figure), 1 + points[x].error) for x in xs]
     low, high = [value / by for value, by in spreads], [value * by for value, by in spreads]

@@ -26,11 +26,13 @@ from matrix.text.problem import has_errors
 from matrix.text.wording import count, listing
 from matrix.trainers.settings import setting_values
 
-Section = tuple[str, list[Column]]
+Section = tuple[str, list[Column]]  # a title and a table
 
 _RUNNERS_UP = 5
+# The letter after a figure that says what it rests on.
 _MARKS = {"estimated": "", "calibrated": "c", "measured": "m", "traced": "t"}
-# What lost a tie, for each part of `preference`.
+# The values that every job has, by their attribute of Job, with their titles.
+_PHASE_FACTS = {"global_batch": "global batch", "lr": "lr", "seq_len": "length", "steps": "steps"}
 
 
 def as_text(sections: Iterable[Section], remarks: Iterable[str]) -> str:
@@ -50,6 +52,7 @@ def as_markdown(sections: Iterable[Section], remarks: Iterable[str]) -> str:
 
 
 def sections(solution: Solution) -> Iterator[Section]:
+    """Yield a plan's tables: one for each phase, and then the totals by run and by swept value."""
     for phase in solution.spec.phases:
         if jobs := [job for job in solution if job.phase == phase.name]:
             yield _phase_section(phase.name, jobs)
@@ -67,36 +70,50 @@ def sections(solution: Solution) -> Iterator[Section]:
 
 
 def _phase_section(name: str, jobs: Sequence[Job]) -> Section:
-    """One phase's table. What its jobs share goes in the title, and the rest gets a column."""
+    """Make one phase's table. A value that all its jobs share goes in the title."""
 
     def speeds(cell: Callable[[Speed], str]) -> list[str]:
         return [cell(job.speed) if job.speed else "" for job in jobs]
 
-    own = {"global_batch": "global batch", "lr": "lr", "seq_len": "length", "steps": "steps"}
-    swept = [key for key in swept_keys(jobs) if key not in (*own, "phase_nodes")]
+    swept = [key for key in swept_keys(jobs) if key not in (*_PHASE_FACTS, "phase_nodes")]
     facts = {key: [_cell(job.point.get(key)) for job in jobs] for key in swept}
-    facts |= {title: [_cell(getattr(job, key)) for job in jobs] for key, title in own.items()}
+    for key, title in _PHASE_FACTS.items():
+        facts[title] = [_cell(getattr(job, key)) for job in jobs]
     shared = {title: cells[0] for title, cells in facts.items() if len(set(cells)) == 1}
     unit = "tokens/s" if jobs[0].speed and jobs[0].speed.tokens_per_s else "samples/s"
-    efficiencies = scaling_efficiencies(jobs)
-    scaling = [f"{efficiencies[job.name]:.0%}" if job.speed else "" for job in jobs]
-    attempts = [f"{j.attempts or '?'} of {1 + j.restarts}" if j.restarts else "" for j in jobs]
+    differing = [
+        Column(title, cells, spare=7 if title == "steps" else 0)
+        for title, cells in facts.items()
+        if title not in shared
+    ]
     columns = [
         Column("job", [job.name for job in jobs], right=False),
         Column("nodes", [f"{job.nodes:,}" for job in jobs], spare=6),
-        *(Column(t, facts[t], spare=7 if t == "steps" else 0) for t in facts if t not in shared),
+        *differing,
         Column("layout", [layout_words(job.training) for job in jobs], right=False, spare=8),
         Column("micro x steps", [f"{job.micro_batch} x {job.gradient_steps}" for job in jobs]),
         Column("GiB", [_memory_cell(job.memory) for job in jobs]),
         Column("step s", speeds(lambda s: compact(s.step_s)), spare=4),
         Column(unit, speeds(lambda s: compact(s.tokens_per_s or s.samples_per_s)), spare=5),
         Column("MFU", speeds(lambda s: f"{s.mfu:.0%}{_MARKS[s.basis]}")),
-        Column("scaling", scaling, spare=3),
-        Column("attempts", attempts),
+        Column("scaling", _scaling_cells(jobs), spare=3),
+        Column("attempts", [_attempts_cell(job) for job in jobs]),
         *_spend_columns([job.speed for job in jobs]),
     ]
     summary = ", ".join(f"{title} {value}" for title, value in shared.items() if value)
     return f"Phase {name}: {summary}".rstrip(": "), columns
+
+
+def _scaling_cells(jobs: Sequence[Job]) -> list[str]:
+    """Each job's speed per GPU against the fewest nodes. Empty if there is one node count."""
+    if len({job.nodes for job in jobs}) == 1:
+        return [""] * len(jobs)
+    efficiencies = scaling_efficiencies(jobs)
+    return [f"{efficiencies[job.name]:.0%}" if job.speed else "" for job in jobs]
+
+
+def _attempts_cell(job: Job) -> str:
+    return f"{job.attempts or '?'} of {1 + job.restarts}" if job.restarts else ""
 
 
 def _after_columns(jobs: Sequence[AfterJob]) -> list[Column]:
@@ -109,18 +126,18 @@ def _after_columns(jobs: Sequence[AfterJob]) -> list[Column]:
 
 
 def _spend_columns(amounts: Sequence[Spend | Speed | None]) -> list[Column]:
-    figures = {"hours": "hours", "gpu_hours": "GPU-hours", "cost": "cost"}
+    def ranges(figure: str) -> list[str]:
+        return [likely_range(getattr(each, figure), each.error) if each else "" for each in amounts]
+
     return [
-        Column(
-            title,
-            [likely_range(getattr(a, key), a.error) if a else "" for a in amounts],
-            spare=spare,
-        )
-        for spare, (key, title) in enumerate(figures.items())
+        Column("hours", ranges("hours")),
+        Column("GPU-hours", ranges("gpu_hours"), spare=1),
+        Column("cost", ranges("cost"), spare=2),
     ]
 
 
 def swept_keys(jobs: Iterable[Job]) -> list[str]:
+    """List the keys that these jobs sweep, in the order in which they first appear."""
     return list(dict.fromkeys(key for job in jobs for key in job.point))
 
 
@@ -129,7 +146,7 @@ def _cell(value: object) -> str:
 
 
 def _totals_by(key: str, jobs: Sequence[Job]) -> list[Column]:
-    """What each value of a swept key adds to the matrix. Empty without estimates."""
+    """Tabulate the GPU-hours of each value of a swept key. Empty without estimates."""
     groups: dict[str, list[Job]] = {}
     for job in jobs:
         groups.setdefault(_cell(job.point.get(key, "(shared)")), []).append(job)
@@ -138,7 +155,8 @@ def _totals_by(key: str, jobs: Sequence[Job]) -> list[Column]:
     if len(totals) < len(groups) or len({round(total.gpu_hours, 6) for total in totals}) < 2:
         return []
     sizes = Column("jobs", [f"{len(total.jobs):,}" for total in totals])
-    return [Column(key, list(groups), right=False), sizes, *_spend_columns(totals)[1:]]
+    _hours, gpu_hours, money = _spend_columns(totals)  # the jobs may run side by side
+    return [Column(key, list(groups), right=False), sizes, gpu_hours, money]
 
 
 def _run_label(run: Spend) -> str:
@@ -147,6 +165,7 @@ def _run_label(run: Spend) -> str:
 
 
 def run_words(run: Spend) -> str:
+    """Describe a run, as in `16 x DGX2: 1.9-3.2 hours, 480-830 GPU-hours`."""
     return f"{_run_label(run)}: {likely_range(run.hours, run.error)} hours, {_spend_words(run)}"
 
 
@@ -156,13 +175,14 @@ def _spend_words(amount: Spend) -> str:
 
 
 def remarks(solution: Solution) -> Iterator[str]:
-    """The sentences under the tables: the total, and how far to trust it."""
+    """Yield the sentences under the tables: the total, and how far to trust it."""
     if not solution.jobs:
         return
     total, budget = spend(solution.jobs), solution.spec.budget
     amounts = f", {_spend_words(total)}" if total else ""
     against = f", against a budget of {budget:,} GPU-hours" if budget else ""
-    yield f"Total: {count(len(solution), 'job')}{amounts}{against}."
+    jobs = count(len(solution), "training job" if solution.after_jobs else "job")
+    yield f"Total: {jobs}{amounts}{against}."
     if total and any(job.entry.gpus for job in solution.after_jobs):
         yield "The total leaves out the jobs after a phase, whose time is unknown."
     yield from _checkpoint_space(solution)
@@ -176,9 +196,20 @@ def remarks(solution: Solution) -> Iterator[str]:
     marks = "" if bases == {"estimated"} else ", unless marked m (measured) or c (calibrated)"
     yield f"Memory and speed are estimates{marks}. {_ranges(solution.jobs)}".rstrip()
     if any(job.attempts for job in solution):
-        yield "Attempts are those expected, of those allowed; hours count start-up and lost work."
+        yield _attempts_legend(next(job for job in solution if job.attempts))
     for node in dict.fromkeys(job.node for job in solution if job.node):
         yield from (f"{part.name}: {part.caveat}." for part in (node, node.gpu) if part.caveat)
+
+
+def _attempts_legend(job: Job) -> str:
+    """Explain the column of attempts by one job's cell."""
+    cell = _attempts_cell(job)
+    if not cell:
+        return "The hours include the time to start a job."
+    return (
+        f'Under attempts, "{cell}" means that a job should need {job.attempts:,}, and may use '
+        f"{1 + job.restarts:,}. The hours include each restart."
+    )
 
 
 def _checkpoint_space(solution: Solution) -> Iterator[str]:
@@ -197,7 +228,7 @@ def _checkpoint_space(solution: Solution) -> Iterator[str]:
     kept = sum(job.checkpoints_kept or 0 for job in largest)
     each, total = disk_size(total_gib(largest) / kept), disk_size(total_gib(largest))
     advice = "" if largest[0].keep_checkpoints else " Limit that with launch.keep_checkpoints."
-    yield f"A checkpoint takes {each}. A run keeps up to {kept:,}, or {total}.{advice}"
+    yield f"A checkpoint takes {each}. A run keeps up to {kept:,}, which take {total}.{advice}"
 
 
 def _ranges(jobs: Sequence[Job]) -> str:
@@ -209,10 +240,11 @@ def _ranges(jobs: Sequence[Job]) -> str:
         "time": listing(dict.fromkeys(map(range_words, timed))),
     }
     known = ", and ".join(f"{what} within {words}" for what, words in ranges.items() if words)
-    return known and f"Three times in four, expect {known}."
+    return f"Three times in four, expect {known}." if known else ""
 
 
 def suggestion_text(phase: str, asked: int, rows: Sequence[Mapping[str, Any]]) -> str:
+    """Tabulate the batches that --suggest-batch found for one phase."""
     changes = [row["global_batch"] / asked - 1 for row in rows]
     columns = [
         Column("global batch", [_cell(row["global_batch"]) for row in rows]),
@@ -221,12 +253,12 @@ def suggestion_text(phase: str, asked: int, rows: Sequence[Mapping[str, Any]]) -
         Column("smallest micro batch", [_cell(row["smallest_micro_batch"]) for row in rows]),
     ]
     title = f"Phase {phase}: global batches near {asked:,} that work on every node count"
-    none = "None does: `jobmatrix plan` says what else stands in the way."
+    none = "There are none. `jobmatrix plan` says what else stands in the way."
     return "".join(f"{line}\n" for line in (*paragraph(title), *(table(columns) or [none])))
 
 
 def explain(job: Job, solution: Solution, evidence: Evidence) -> list[str]:
-    """Lines that show how one job's figures come about, and which layouts lost to its own."""
+    """Show how one job's figures come about, and which layouts lost to its own."""
     request, found = solution.requests[job.name], solution.searches[job.name]
     lines = [job.name, ""]
     for label, text in _arithmetic(job, request):
@@ -237,13 +269,14 @@ def explain(job: Job, solution: Solution, evidence: Evidence) -> list[str]:
         lines += paragraph(f"{'whole run':<14}{text}", indent=" " * 14)
     if job.setup.can_estimate and len(setups := found.shortlist(1 + _RUNNERS_UP)) > 1:
         lines += ["", "The best that fit, by estimate:", *table(_runners_up(setups, evidence))]
-    if reasons := list(_reasons(found)):
-        lines += ["", "Of the layouts that could have been faster, these lost outright:"]
+    if reasons := list(_why_ruled_out(found)):
+        lines += ["", "Layouts that might have been faster, but were ruled out:"]
         lines += [line for reason in reasons for line in paragraph(f"  {reason}", indent="    ")]
     return lines
 
 
 def _arithmetic(job: Job, request: Request) -> Iterator[tuple[str, str]]:
+    """Yield the labelled lines that derive a job's batch, memory and step time."""
     gpus = f"{count(job.nodes, 'node')} x {count(job.gpus_per_node, 'GPU')}"
     yield "dp", f"{gpus} / ({job.training.product_text}) = {job.dp:,}"
     yield from _layout_arithmetic(job.setup)
@@ -268,12 +301,13 @@ def _arithmetic(job: Job, request: Request) -> Iterator[tuple[str, str]]:
         whole = f"{likely_range(job.speed.step_s, job.speed.error)} s, {job.speed.basis}{spread}"
         yield "step", f"{whole}: {terms}"
     if job.attempts and job.time_limit_min:
-        attempts = f"{job.attempts:,} of {as_words(job.time_limit_min)}"
+        attempts = f"{job.attempts:,}, each of up to {as_words(job.time_limit_min)},"
         saving = f"a checkpoint every {job.save_steps:,} steps"
         yield "attempts", f"{attempts} to reach step {job.last_step:,}, with {saving}"
 
 
 def _layout_arithmetic(setup: Setup) -> Iterator[tuple[str, str]]:
+    """Yield the lines for the experts' grid and the pipeline's stages, where they need one."""
     layout, gpus = setup.training, count(setup.gpus, "GPU")
     if layout.ep > 1:
         grid = f"etp {layout.expert_tp} x ep {layout.ep} x pp {layout.pp}"
@@ -298,14 +332,16 @@ def _why_this_micro_batch(request: Request, job: Job) -> str:
 
 
 def _terms(parts: Mapping[str, float]) -> str:
+    """List the parts of a total, largest first, without those under half a percent."""
     total = sum(parts.values())
     largest = sorted(parts.items(), key=lambda part: -part[1])
     return ", ".join(f"{name} {about(size)}" for name, size in largest if size >= total / 200)
 
 
 def _runners_up(setups: Sequence[Setup], evidence: Evidence) -> list[Column]:
+    """Tabulate the chosen setup, which is the first, and the next best."""
     slower = [f"{cost(setup) / cost(setups[0]) - 1:+.1%}" for setup in setups[1:]]
-    why = [_why_second(setup, setups[0], evidence) for setup in setups[1:]]
+    why = [_why_not_chosen(setup, setups[0], evidence) for setup in setups[1:]]
     return [
         Column("  layout", [f"  {layout_words(s.training) or 'ddp'}" for s in setups], right=False),
         Column("micro x steps", [f"{s.micro_batch} x {s.gradient_steps}" for s in setups]),
@@ -315,11 +351,13 @@ def _runners_up(setups: Sequence[Setup], evidence: Evidence) -> list[Column]:
     ]
 
 
-def _why_second(setup: Setup, chosen: Setup, evidence: Evidence) -> str:
+def _why_not_chosen(setup: Setup, chosen: Setup, evidence: Evidence) -> str:
     if chosen_s := evidence.step_seconds(chosen):
         if not (step_s := evidence.step_seconds(setup)):
             return "not measured"
-        return f"measured {step_s / chosen_s - 1:+.1%}" if step_s >= chosen_s else "too full"
+        if step_s < chosen_s:
+            return "measured faster, but with too little memory free"
+        return f"measured {step_s / chosen_s - 1:+.1%}"
     if cost(setup) <= cost(chosen):
         parts = zip(TIE_REASONS, preference(setup), preference(chosen), strict=True)
         lost = next((reason for reason, its, ours in parts if its != ours), TIE_REASONS[-1])
@@ -329,20 +367,22 @@ def _why_second(setup: Setup, chosen: Setup, evidence: Evidence) -> str:
     return f"more time in {max(extra, key=extra.__getitem__)}"
 
 
-def _reasons(found: Search) -> Iterator[str]:
+def _why_ruled_out(found: Search) -> Iterator[str]:
+    """Count the layouts that the search ruled out, a line for each reason."""
     if found.too_big and found.has_fit:
         setup = smallest(found.too_big)
         gib = estimate_memory(setup).total_gib
         nearest = f"{layout_words(setup.training) or 'ddp'}, takes {gib:.1f} GiB"
-        yield f"{len(found.too_big):,} over the margin of memory; the nearest, {nearest}"
+        yield f"{len(found.too_big):,} for leaving too little memory free; the leanest, {nearest}"
     if found.ran_out:
-        yield f"{len(found.ran_out):,} ruled out by a run that ran out of memory"
+        yield f"{len(found.ran_out):,} for a recorded run that ran out of memory"
     if found.indivisible:
         fault = "differs from the other phases', or " if "dp" in held_values(found.space) else ""
-        yield f"{len(found.indivisible):,} whose dp {fault}does not give the exact global batch"
+        fault += "does not give the exact global batch"
+        yield f"{len(found.indivisible):,} for a dp that {fault}"
     for key in dict.fromkeys(fault.key for fault in found.invalid):
         faults = [fault for fault in found.invalid if fault.key == key]
-        yield f"{len(faults):,} for their {key}, as when {faults[0].message}"
+        yield f"{len(faults):,} for breaking a rule on {key}; for example, {faults[0].message}"
 
 
 def _memory_cell(memory: Memory | None) -> str:
@@ -353,7 +393,7 @@ def _memory_cell(memory: Memory | None) -> str:
 
 
 def layout_words(training: Training) -> str:
-    """`tp8 pp4 zero1 full`; empty for plain data parallelism."""
+    """Write a layout as `tp8 pp4 zero1 full`. Empty for plain data parallelism."""
     layers = training.recompute_layers
     recompute = f"recompute{layers}" if layers else training.recompute
     words = (

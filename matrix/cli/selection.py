@@ -1,7 +1,7 @@
-"""The arguments that `render` and `plan` share: a spec, and the flags that narrow or change it."""
+"""The arguments that several commands share: a spec, and the flags that narrow or change it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -31,31 +31,52 @@ def _option(flag: str, metavar: str, text: str) -> object:
     return typer.Option(flag, metavar=metavar, help=text)
 
 
+def _spec_argument(text: str) -> object:
+    return typer.Argument(metavar="SPEC", help=text, autocompletion=_complete_workload)
+
+
 SpecArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="SPEC", help="A spec file, or a workload's name.", autocompletion=_complete_workload
-    ),
+    str, _spec_argument("A spec file, or a workload: an example spec from `jobmatrix list`.")
 ]
-Values = list[str] | None
-Nodes = Annotated[Values, _option("--nodes", "LIST", "Node counts to use for every node type.")]
-NodeTypes = Annotated[Values, _option("--node-type", "LIST", "Only these node types.")]
-Phases = Annotated[Values, _option("--phase", "LIST", "Only these phases.")]
-Batches = Annotated[Values, _option("--global-batch", "N", "Override it. Repeat to sweep.")]
-Rates = Annotated[Values, _option("--lr", "RATE", "Override it. Repeat to sweep.")]
-Only = Annotated[Values, _option("--only", "KEY=VALUES", "Only these points of a sweep.")]
+SpecOrGeneratedFile = Annotated[
+    str, _spec_argument("A spec file, a workload from `jobmatrix list`, or a generated file.")
+]
+Values = list[str] | None  # one text for each time that the flag was given
+Nodes = Annotated[
+    Values, _option("--nodes", "LIST", "Use these node counts, such as 4,16, for every node type.")
+]
+NodeTypes = Annotated[Values, _option("--node-type", "LIST", "Keep only these node types.")]
+Phases = Annotated[Values, _option("--phase", "LIST", "Keep only these phases.")]
+Batches = Annotated[
+    Values, _option("--global-batch", "N", "Replace the spec's global batch. Repeat it to sweep.")
+]
+Rates = Annotated[
+    Values, _option("--lr", "RATE", "Replace the spec's learning rate. Repeat it to sweep.")
+]
+Only = Annotated[
+    Values, _option("--only", "KEY=VALUES", "Keep only a part of a sweep, such as model=gpt2.")
+]
 SkipInfeasible = Annotated[
-    bool, typer.Option("--skip-infeasible", help="Leave out jobs that have no solution.")
+    bool,
+    typer.Option(
+        "--skip-infeasible",
+        help="Leave out the jobs that cannot work, such as those whose batch does not divide.",
+    ),
 ]
 Candidates = Annotated[
     int | None,
     typer.Option(
-        metavar="N", min=1, max=_MOST_CANDIDATES, help="Short trials of each job's N best layouts."
+        metavar="N",
+        min=1,
+        max=_MOST_CANDIDATES,
+        help="Replace each job with short trials of its N best layouts.",
     ),
 ]
 
 
 class Selection(NamedTuple):
+    """A spec and the flags that choose its jobs, as they were typed."""
+
     spec: str
     nodes: Values
     node_types: Values
@@ -66,11 +87,17 @@ class Selection(NamedTuple):
     skip_infeasible: bool
     candidates: int | None
 
+    @property
+    def has_flags(self) -> bool:
+        return any(value for name, value in self._asdict().items() if name != "spec")
+
     def load(self, backend: str | None = None) -> tuple[Spec, Evidence]:
+        """Read the spec, apply the flags to it, and read its recorded runs."""
         spec = self.narrow(load_spec(self.spec, backend))
         return spec, load_evidence(spec.path)
 
     def narrow(self, spec: Spec) -> Spec:
+        """Apply the flags to a spec."""
         return select(
             spec,
             nodes=self._node_counts(),
@@ -84,7 +111,7 @@ class Selection(NamedTuple):
     def solve(
         self, spec: Spec, evidence: Evidence, check: Callable[[Solution], Iterable[Problem]]
     ) -> Solution:
-        """The jobs that have a solution; the others are among its problems, with a target's."""
+        """Solve the jobs. A job with no solution becomes a problem, beside those of `check`."""
         solution = attempt(spec, evidence, skip_infeasible=self.skip_infeasible)
         if self.candidates:
             from matrix.plan.tuning.jobs import candidate_trials  # most runs do without tuning
@@ -93,24 +120,42 @@ class Selection(NamedTuple):
         return replace(solution, problems=(*solution.problems, *check(solution)))
 
     def flags(self, spec: Spec) -> list[str]:
-        """The same selection, always spelled the same way."""
-        values = {
-            "--nodes": [",".join(map(str, sorted(set(self._node_counts()))))],
-            "--node-type": [",".join(g.name for g in spec.node_types if self.node_types)],
-            "--phase": [",".join(p.name for p in spec.phases if p.selected and self.phases)],
-            "--global-batch": list(map(str, self._batches())),
-            "--lr": list(map(str, self._rates())),
-            "--only": self.only or [],
-            "--candidates": [str(self.candidates or "")],
+        """Write the flags again, in one order and spelling however they were typed."""
+        comma_separated = {
+            "--nodes": [str(nodes) for nodes in sorted(set(self._node_counts()))],
+            "--node-type": self._selected_node_types(spec),
+            "--phase": self._selected_phases(spec),
         }
-        words = [word for flag, texts in values.items() for t in texts if t for word in (flag, t)]
-        return [*words, "--skip-infeasible"] if self.skip_infeasible else words
+        repeated: dict[str, Sequence[object]] = {
+            "--global-batch": self._batches(),
+            "--lr": self._rates(),
+            "--only": self.only or [],
+        }
+        words: list[str] = []
+        for flag, items in comma_separated.items():
+            if items:
+                words += [flag, ",".join(items)]
+        for flag, values in repeated.items():
+            for value in values:
+                words += [flag, str(value)]
+        if self.candidates:
+            words += ["--candidates", str(self.candidates)]
+        if self.skip_infeasible:
+            words.append("--skip-infeasible")
+        return words
 
     def part(self, spec: Spec) -> list[str]:
-        """Words for the share of the spec's jobs that is selected; none for all of them."""
-        node_types = [group.name for group in spec.node_types if self.node_types]
-        phases = [f"p{phase.name}" for phase in spec.phases if phase.selected and self.phases]
-        return [*node_types, *phases, *(self.only or ()), *(["trials"] if self.candidates else [])]
+        """Name the selected part of the spec, as in `["DGX1", "p2"]`. Empty for the whole spec."""
+        phases = [f"p{name}" for name in self._selected_phases(spec)]
+        trials = ["trials"] if self.candidates else []
+        return [*self._selected_node_types(spec), *phases, *(self.only or ()), *trials]
+
+    def _selected_node_types(self, spec: Spec) -> list[str]:
+        """The node types that --node-type kept, as the spec spells them. Empty without the flag."""
+        return [group.name for group in spec.node_types] if self.node_types else []
+
+    def _selected_phases(self, spec: Spec) -> list[str]:
+        return [phase.name for phase in spec.phases if phase.selected] if self.phases else []
 
     def _only(self) -> dict[str, list[str]]:
         values: dict[str, list[str]] = {}
@@ -151,7 +196,7 @@ def _parse_nodes(text: str) -> int:
 
 
 def _parse_batches(text: str) -> list[int]:
-    """`65,536` is one batch and `1024,2048` is two. `256,512` could be either."""
+    """Read one batch, as in `65,536`, or several, as in `1024,2048`. `256,512` is refused."""
     if not re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+", text.strip()):
         return [parse_count(part) for part in text.split(",")]
     whole = parse_count(text)
@@ -161,5 +206,6 @@ def _parse_batches(text: str) -> list[int]:
 
 
 def _parse_rates(text: str) -> list[Rate]:
+    """Read a list of learning rates. `0,001` is left whole, to be refused for its comma."""
     is_decimal_comma = re.match(r"\s*[0-9]+,[0-9]", text)
     return [Rate.parse(part) for part in ([text] if is_decimal_comma else text.split(","))]

@@ -30,7 +30,7 @@ def test_a_job_that_fits(fit):
 def test_the_range_is_that_of_the_kind_of_job(fit, line, stated, untested):
     text = fit(f"{line} --gpus 8 --trainer megatron").out
     assert stated in text
-    assert text.partition("not been measured for ")[2].partition("\n")[0] == untested
+    assert text.partition("few peaks are published for ")[2].partition("\n")[0] == untested
 
 
 @pytest.mark.parametrize("vpp", [1, 2, 4])

@@ -134,3 +134,14 @@ def test_ctrl_c_in_the_middle_of_a_write(jobmatrix, committed, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
     result = jobmatrix("render", "bert", "-o", committed)
     assert (result.status, result.err.strip()) == (130, "interrupted")
+
+
+@pytest.mark.parametrize("command", ["fit", "mfu"])
+def test_a_spec_is_not_taken_for_a_model(jobmatrix, command):
+    jobmatrix("init", "-o", "a.yaml")
+    result = jobmatrix(command, "a.yaml", "--gpu", "h100")
+    assert (result.status, "a.yaml looks like a spec" in result.err) == (2, True)
+
+
+def test_list_takes_a_singular(jobmatrix):
+    assert jobmatrix("list", "gpu") == jobmatrix("list", "gpus")

@@ -119,7 +119,7 @@ def test_milliseconds_taken_for_seconds_get_a_warning(mfu):
         (f"{NANOGPT} --reported 29% --assumed-gpu a100", "not both"),
         ("gpt2 --gpu a100", "either --step-time or --tokens-per-s"),
         ("gpt2 --gpu a100 --step-time 1", "needs --global-batch"),
-        ("--gpu a100 --tokens-per-s 5", "no model"),
+        ("--gpu a100 --tokens-per-s 5", "MODEL is missing"),
         ("--gpu a100 --reported 29%", "go together"),
         ("googlenet --gpu a100 --tokens-per-s 5", "image model"),
     ],

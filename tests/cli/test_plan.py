@@ -125,7 +125,7 @@ def test_explain(jobmatrix):
         "= 1,024",
         "chosen",
         "more time in",
-        "over the margin of memory",
+        "for leaving too little memory free",
     ):
         assert expected in text
     assert "did you mean bert--DGX2" in jobmatrix("plan", "bert", "--explain", "bert-DGX2").err
@@ -188,3 +188,29 @@ def test_gitlabs_limits_are_named_only_to_a_spec_that_uses_it(jobmatrix, write, 
     spec = write("long.yaml", spec_text(phase, model="bert-large", **section))
     result = jobmatrix("plan", spec)
     assert (result.status, "GitLab" in result.err) == (0, warns)
+
+
+def two_phases_and_an_evaluation(write):
+    main = {"name": "main", "global_batch": 256, "lr": "1e-3", "steps": 5}
+    anneal = {**main, "name": "anneal", "after": [{"name": "eval", "command": "evaluate.py"}]}
+    return write("a.yaml", spec_text(model="gpt2", phases=[main, anneal]))
+
+
+def test_explain_takes_a_phase_that_has_one_job(jobmatrix, write):
+    spec = two_phases_and_an_evaluation(write)
+    assert jobmatrix("plan", spec, "--explain", "main").out.startswith("demo--DGX1\n")
+    assert "matches 7 jobs" in jobmatrix("plan", "bert", "--explain", "2").err
+    assert "runs after a phase" in jobmatrix("plan", spec, "--explain", "eval").err
+
+
+def test_the_counts_of_jobs_allow_for_evaluations(jobmatrix, write):
+    spec = two_phases_and_an_evaluation(write)
+    assert "Total: 2 training jobs" in jobmatrix("plan", spec).out
+    assert "wrote jobs (3 jobs)" in jobmatrix("render", spec, "--format=slurm", "-o", "jobs").err
+    marked = [path for path in spec.parent.glob("jobs/*.sbatch") if "nothing" in path.read_text()]
+    assert [path.stem.endswith("--eval") for path in marked] == [True]
+
+
+def test_scaling_needs_two_node_counts(jobmatrix):
+    assert "scaling" not in jobmatrix("plan", "gpt2", "--nodes", "2").out
+    assert "scaling" in jobmatrix("plan", "gpt2", "--nodes", "1,2").out

@@ -222,3 +222,35 @@ def test_a_file_from_standard_output_needs_no_runner(jobmatrix, write, tmp_path)
     write("ci.yml", jobmatrix("render", "bert", "--nodes", "1").out)
     assert jobmatrix("render", "--check", "ci.yml").status == 0
     assert not (tmp_path / ".jobmatrix").exists()
+
+
+def test_a_forgotten_format_is_caught(jobmatrix, tmp_path):
+    (tmp_path / "jobs").mkdir()
+    for output, cure in (
+        (".github/workflows/a.yml", "--format github"),
+        ("jobs", "--format slurm"),
+    ):
+        result = jobmatrix("render", "gpt2", "-o", output)
+        assert (result.status, cure in result.err) == (2, True)
+    assert [path.name for path in tmp_path.rglob("*")] == ["jobs"]
+
+
+def test_another_format_leaves_no_job_of_the_first_in_a_directory(jobmatrix, write, tmp_path):
+    cluster = {"image": "i", "volumes": {"a": "/shared"}, "checkpoint_root": "/shared"}
+    spec = write("a.yaml", spec_text({"steps": 5}, kubernetes=cluster, launch={"command": "t.py"}))
+    for format, job in (("slurm", "demo--DGX1.sbatch"), ("kubernetes", "demo--DGX1.yaml")) * 2:
+        assert jobmatrix("render", spec, "--format", format, "-o", "jobs").status == 0
+        assert [path.name for path in (tmp_path / "jobs").glob("demo*")] == [job]
+
+
+def test_a_file_whose_spec_has_moved_says_so(jobmatrix, write, tmp_path):
+    jobmatrix("render", write("a.yaml", spec_text()), "-o", "ci.yml")
+    (tmp_path / "a.yaml").rename("b.yaml")
+    result = jobmatrix("render", "--check", "ci.yml")
+    assert (result.status, "ci.yml: error: it was rendered from a.yaml" in result.err) == (2, True)
+
+
+def test_a_stale_runner_is_not_blamed_on_the_file(jobmatrix, tmp_path):
+    jobmatrix("render", "gpt2", "-o", "ci.yml")
+    (tmp_path / ".jobmatrix/job.py").unlink()
+    assert "their runner in .jobmatrix is stale" in jobmatrix("render", "--check", "ci.yml").err

@@ -84,7 +84,9 @@ def test_plan_shows_a_checkpoints_size_and_the_runs_total(jobmatrix, write):
     # 124M parameters x 14 bytes: half-precision weights, their fp32 copy and Adam's two moments.
     job = jobmatrix("plan", spec, "--format", "json").json["jobs"][0]
     assert job["checkpoint_gib"] == pytest.approx(1.62, abs=0.01)
-    assert "takes 1.62 GiB. A run keeps up to 6, or 9.74 GiB." in jobmatrix("plan", spec).out
+    assert (
+        "takes 1.62 GiB. A run keeps up to 6, which take 9.74 GiB." in jobmatrix("plan", spec).out
+    )
 
 
 @pytest.mark.parametrize(

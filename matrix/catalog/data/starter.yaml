@@ -6,7 +6,7 @@ name: pretrain
 # A catalog name, a Hugging Face config.json, or a shape. Without it there are no estimates.
 model: qwen3-8b        # jobmatrix list models
 
-# It fixes what "batch size" means: megatron, torchtitan-0.4, nemo, hf, deepspeed, generic, ...
+# The program that trains, whose flags the jobs get: megatron, torchtitan-0.4, nemo, hf, deepspeed, generic, ...
 trainer: megatron      # jobmatrix list trainers
 
 training:
@@ -45,6 +45,9 @@ phases:
 slurm:
   max_time: 24h        # the partition's limit
   restarts: auto       # a job that outlasts it goes on from its checkpoint
+  # checkpoint_root: /shared/runs  # every node must see it; the default is ~/jobmatrix
+# Or on Kubernetes, where `training` is the name of a volume's claim:
+# kubernetes: {image: IMAGE, volumes: {training: /shared}, checkpoint_root: /shared/runs, restarts: 20}
 
 launch:
   keep_checkpoints: 5  # in each phase; without this, all are kept

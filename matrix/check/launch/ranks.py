@@ -39,7 +39,8 @@ def check_script(solution: Solution, script: OwnScript | None) -> Iterator[Probl
         elif script.uses_tasks:
             yield from _check_task_counts(solution, counts, script.launcher)
     elif not script:
-        message = f"{launch.script} is not here to be read; it gets {_EXPECTED[launcher]}"
+        message = f"{launch.script} was not found, so it is not checked"
+        message += f"; Slurm will give it {_EXPECTED[launcher]}"
         hint = "" if launch.launcher else "if it does otherwise, set launch.launcher"
         yield Problem("launch", "note", message, hint=hint)
     elif not (launch.launcher or script.launcher) and any(j.gpus_per_node > 1 for j in solution):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from matrix.plan.solver.solution import Solution
+from matrix.run.launch.plans import JobLaunch
 from matrix.run.targets.backends import Launched
 from matrix.run.targets.generated import Options, existing_text, header, is_generated
 from matrix.run.targets.runner_copy import FOLDER_NAME
@@ -21,6 +22,14 @@ def check_file_names(solution: Solution) -> Iterator[Problem]:
         message = f"{job.name}: the job's name is too long for a file"
         hint = "shorten the names in the spec"
         yield Problem("job-name", "error", message, where.get("name"), job.name, hint)
+
+
+def job_header(solution: Solution, job: JobLaunch, options: Options) -> str:
+    """Write the comment at the top of one job's file."""
+    text = header(solution.spec, [job.solved], options.command)
+    if job.name != job.solved.name:
+        text += "# This job trains nothing. It runs on the last checkpoint of the phase above.\n"
+    return text
 
 
 def submit_script(solution: Solution, matrix: Launched, options: Options) -> str:

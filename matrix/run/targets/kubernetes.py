@@ -7,8 +7,8 @@ from matrix.plan.solver.solution import Solution
 from matrix.run.runner.backends.kubernetes.manifests import NAME_NOTE, services
 from matrix.run.targets import pods
 from matrix.run.targets.backends import Launched
-from matrix.run.targets.directory import SUBMIT, job_files, submit_script
-from matrix.run.targets.generated import Options, header
+from matrix.run.targets.directory import SUBMIT, job_files, job_header, submit_script
+from matrix.run.targets.generated import Options
 from matrix.run.targets.yaml_text import yaml_block, yaml_key, yaml_value
 
 _HOW = "# Submit it with submit.sh, which gives it a directory and a name of its own.\n"
@@ -20,7 +20,7 @@ def files(solution: Solution, options: Options) -> dict[Path, str]:
     for job in matrix.jobs:
         manifest = pods.manifest(spec, job)
         documents = "---\n".join(map(yaml_block, [*services(manifest), manifest]))
-        texts[f"{job.name}.yaml"] = header(spec, [job.solved], options.command) + _HOW + documents
+        texts[f"{job.name}.yaml"] = job_header(solution, job, options) + _HOW + documents
     texts[SUBMIT] = submit_script(solution, matrix, options)
     return {options.output / name: text for name, text in texts.items()}
 

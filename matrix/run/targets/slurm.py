@@ -5,8 +5,14 @@ from pathlib import Path
 
 from matrix.plan.solver.solution import Solution
 from matrix.run.targets.backends import HANDOVERS, Launched
-from matrix.run.targets.directory import SUBMIT, check_file_names, job_files, submit_script
-from matrix.run.targets.generated import Options, header
+from matrix.run.targets.directory import (
+    SUBMIT,
+    check_file_names,
+    job_files,
+    job_header,
+    submit_script,
+)
+from matrix.run.targets.generated import Options
 from matrix.text.expanded import Expanded
 from matrix.text.problem import Problem
 
@@ -26,10 +32,10 @@ def check(solution: Solution) -> Iterator[Problem]:
 
 def files(solution: Solution, options: Options) -> dict[Path, str]:
     """The submit script comes last, as it needs the others."""
-    matrix, spec = Launched.of(solution), solution.spec
+    matrix = Launched.of(solution)
     script = HANDOVERS["slurm"].script
     texts = {
-        f"{job.name}.sbatch": header(spec, [job.solved], options.command) + script(matrix, job)
+        f"{job.name}.sbatch": job_header(solution, job, options) + script(matrix, job)
         for job in matrix.jobs
     }
     texts = {name: f"#!/bin/bash\n{text}" for name, text in texts.items()}

@@ -110,7 +110,7 @@ def test_the_matrix_and_the_first_job_come_before_any_shell(jobmatrix, style):
     top = lines[: lines.index("bert--DGX1:")]
     assert len(top) < 45
     assert "# Phase 1: global batch 65,536; lr 6e-3; steps 7,038; sequence length 128" in top
-    assert "# DGX2: nodes 1, 4, 16 or 64; GPUs a node 16" in top
+    assert "# DGX2: 1, 4, 16 or 64 nodes of 16 GPUs" in top
     assert "# To get a spec to edit: jobmatrix init bert -o bert.yaml" in top
 
 
