@@ -6,7 +6,7 @@ import re
 import pytest
 from typer.main import get_command
 
-from matrix.cli.main import build_app
+from matrix.cli.main import COMMANDS, build_app
 from tests.conftest import ROOT
 from tests.manual import BLOCK, PAGES, copy_examples, examples_of, matches, run_command, starts_jobs
 
@@ -51,3 +51,9 @@ def test_every_flag_is_documented():
         if option.opts[0].startswith("-") and not any(flag in manual for flag in option.opts)
     ]
     assert missing == []
+
+
+def test_the_table_of_commands_has_every_command():
+    page = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+    table = page[: page.index("\n## ")]
+    assert sorted(re.findall(r"^\| \[?`(\w+)", table, re.MULTILINE)) == sorted(COMMANDS)
