@@ -13,7 +13,7 @@ from matrix.plan.estimate.parameters import count_parameters
 from matrix.plan.solver.context import job_flags
 from matrix.plan.spec.types import Spec
 from matrix.run.targets.own_shell import find_file
-from matrix.text.numbers import about, as_words
+from matrix.text.numbers import as_words, compact
 from matrix.text.problem import Problem, Severity
 from matrix.text.wording import listing
 from matrix.trainers.checks import check_against_job, check_command_is_complete
@@ -196,8 +196,8 @@ class FlagCheck:
         configured = model_in_config(config[1]) if config else None
         named = configured or PurePosixPath(path).name.removesuffix(".toml")
         if names_another_model(named.lower(), model):
-            size = about(count_parameters(model) / 1e9)
-            rest = f"which names another model than {model.name}, of {size}B parameters"
+            size = compact(count_parameters(model))
+            rest = f"which names another model than {model.name}, of {size} parameters"
             hint = "the layout and the estimates are for the spec's model, so change one of them"
             yield self._problem("warning", name, rest, hint)
 
