@@ -1,4 +1,6 @@
-from tests.matrices import bert
+import pytest
+
+from tests.matrices import MEGATRON, bert, sbatch
 
 
 def test_the_spec_goes_to_standard_output_and_validates_the_file(jobmatrix, write):
@@ -41,3 +43,17 @@ def test_the_only_rate_is_that_of_a_job_whose_batch_does_not_divide(jobmatrix, w
     )
     result = jobmatrix("import", "ci.yml")
     assert (result.status, "a learning rate that a spec can hold" in result.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"srun torchrun {MEGATRON} --note \x1b[31m",
+        f'if [ -d /data ]; then\n  mkdir "\x1b[31m"\nfi\nsrun torchrun {MEGATRON}',
+    ],
+    ids=["command", "setup"],
+)
+def test_a_control_code_in_a_script_is_escaped_and_named(jobmatrix, write, script):
+    result = jobmatrix("import", write("job.sh", sbatch(script)))
+    assert ("\\e[31m" in result.out, "\x1b" in result.out + result.err) == (True, False)
+    assert "invisible character" in result.err

@@ -146,7 +146,7 @@ def _joined(scripts: Sequence[Script], containers: Sequence[Data]) -> ImportedLa
     if launcher := _launcher(jobs):
         launch["launcher"] = launcher
     if setup := _one_setup(scripts, differences, problems):
-        launch["setup"] = [LiteralScalarString(line) if "\n" in line else line for line in setup]
+        launch["setup"] = list(map(_as_block, setup))
     if container := containers[0]:
         launch["container"] = container
     for script, own in zip(scripts, containers, strict=True):
@@ -303,10 +303,16 @@ def _one_statement(versions: Sequence[str], differences: Differences) -> str | N
     return None if re.search(r"\$\{?\w*\$\{", line) else line  # not inside a variable's name
 
 
+def _as_block(text: str) -> str:
+    """Style several lines as a YAML block, unless they hold a character that needs an escape."""
+    is_plain = all(c.isprintable() or c in "\n\t" for c in text)
+    return LiteralScalarString(text) if "\n" in text and is_plain else text
+
+
 def _folded(flags: Sequence[Sequence[Word]]) -> str:
     """The command with a flag on each line. YAML reads each of these breaks as a space."""
     lines = [" ".join(map(shell_text, words)) for words in flags]
-    if any("\n" in line or "\t" in line for line in lines):
+    if not all(line.isprintable() for line in lines):  # only a quoted value has escapes
         return " ".join(lines)
     text: FoldedScalarString = FoldedScalarString(" ".join(lines))
     breaks = [len(" ".join(lines[:end])) for end in range(1, len(lines))]
