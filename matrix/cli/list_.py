@@ -41,9 +41,9 @@ _COLUMNS = {
     "node-types": [
         ("gpus", "GPUs", 0),
         ("gpu", "GPU", 0),
-        ("intra_node_gbs", "GB/s in node", 0),
-        ("inter_node_gbit", "Gb/s to others", 0),
-        ("nvlink_gpus", "NVLink joins", 0),
+        ("intra_node_gbs", "GB/s within", 0),
+        ("inter_node_gbit", "Gb/s between", 0),
+        ("nvlink_gpus", "domain", 0),
     ],
     "models": [
         ("family", "family", 2),
@@ -53,6 +53,8 @@ _COLUMNS = {
 }
 _LEGENDS = {
     "gpus": "MiB is usable memory and GB/s its speed. Each format shows its dense peak in TFLOPS.",
+    "node-types": "GB/s within is one GPU's links, and Gb/s between is a node's whole network. "
+    "The domain is how many GPUs NVLink joins, where that is more than one node's.",
     "trainers": "Each NAME=value is a variable of the job, and the quantity that it holds.",
 }
 _SYNONYMS = {"nodes": "node-types"} | {kind.removesuffix("s"): kind for kind in _ROWS}

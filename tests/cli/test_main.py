@@ -145,3 +145,8 @@ def test_a_spec_is_not_taken_for_a_model(jobmatrix, command):
 
 def test_list_takes_a_singular(jobmatrix):
     assert jobmatrix("list", "gpu") == jobmatrix("list", "gpus")
+
+
+def test_a_node_type_takes_one_line_of_a_small_terminal(jobmatrix, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert jobmatrix("list", "node-types").out.splitlines()[1].split()[:2] == ["DGX1", "8"]
