@@ -11,7 +11,7 @@ import typer
 
 from matrix.cli.options import usage_error
 from matrix.cli.output import say
-from matrix.cli.submissions import SUBMISSION_HELP, matching, open_submission, runner_errors
+from matrix.cli.submissions import matching, open_submission, runner_errors
 from matrix.run.runner.backends.base import NoAnswer
 from matrix.run.runner.backends.registry import BACKENDS
 from matrix.run.runner.follow import Followed
@@ -29,8 +29,8 @@ def logs(
         typer.Argument(
             metavar="[SUBMISSION] JOB",
             show_default=False,
-            help=f"{SUBMISSION_HELP} Default: the latest from this directory. "
-            "Then a job's name or id, or a pattern.",
+            help="JOB is a name, an id or a pattern, and is optional if there is only one job. "
+            "SUBMISSION is the directory that `submit` printed; by default, the latest from here.",
         ),
     ] = None,
     follow: Annotated[

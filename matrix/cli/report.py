@@ -49,7 +49,7 @@ def report(
     loss_tolerance: Annotated[
         str,
         typer.Option(
-            metavar="PERCENT", help="How far the losses of jobs that train the same may differ."
+            metavar="PERCENT", help="How far a job's loss may differ on other nodes or layouts."
         ),
     ] = f"{LOSS_TOLERANCE:.0%}",
     output_format: Annotated[
@@ -188,15 +188,21 @@ def _remarks(results: Sequence[JobResult], tolerance: float) -> Iterator[str]:
     yield f"{count(len(results), 'job')}: {listing(parts, 'and')}."
     if deviations := [abs(r.loss_deviation) for r in results if r.loss_deviation is not None]:
         yield (
-            f"The losses of {len(deviations):,} jobs that train the same as another differ by up"
-            f" to {max(deviations):.2%} from their median; {tolerance * 100:g}% is allowed."
+            f"The losses of {len(deviations):,} jobs were compared across hardware and layouts."
+            f" They are within {max(deviations):.2%} of their median;"
+            f" {tolerance * 100:g}% is allowed."
         )
     elif len(results) > 1:
-        yield "No loss was compared: no two completed jobs are known to train the same."
+        yield (
+            "No loss was compared: no two completed jobs are known to differ only in their"
+            " hardware or layout."
+        )
     if any(result.gpu_hours_basis == "steps" for result in results):
         yield "GPU-hours with + count only steps, not starting or saving."
     if any(result.change is not None for result in results):
-        yield "Change compares the step time with the last recorded run, and drift with the best."
+        yield "`change` compares the step time with that of the job's last recorded run."
+    if any(result.drift != result.change for result in results):
+        yield "`drift` compares it with that of the job's fastest recorded run."
 
 
 def _junit(results: Sequence[JobResult], problems: Sequence[Problem]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matrix.cli.options import usage_error
 from matrix.run.runner.commands import reachable
-from matrix.run.runner.directories import resumed_destination
+from matrix.run.runner.directories import resumed_destination, submission_hint
 from matrix.run.runner.latest import latest_submission
 from matrix.run.runner.roster import Entry, roster
 from matrix.run.runner.submission import Submission
@@ -42,13 +42,14 @@ def open_submission(name: str | None) -> tuple[Submission, list[Entry]]:
     if name is None and not folder.is_dir():
         raise usage_error(f"the latest submission from this directory, {folder}, is gone", _HINT)
     if name == "" or not folder.is_dir():
-        raise usage_error(f"{quoted(name)} is not a submission's directory", _HINT)
+        # Not cut short, as other values are, since a path differs from the right one at its end.
+        raise usage_error(f'"{name}" is not a submission\'s directory', submission_hint(folder))
     destination = resumed_destination(folder.resolve())
     entries = roster(destination.submission)
     if run := destination.only_run:
         entries = [entry for entry in entries if Path(entry.receipt.directory).resolve() == run]
     if not entries:
-        raise usage_error(f"no job has been submitted in {folder}", _HINT)
+        raise usage_error(f"no job has been submitted in {folder}", submission_hint(folder))
     return destination.submission, entries
 
 

@@ -34,7 +34,10 @@ from matrix.text.problem import NoSolution
 BackendName = Enum("BackendName", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
 On = Annotated[
     BackendName | None,
-    typer.Option(help="Where the jobs run. Default: where they ran before, or as the spec says."),
+    typer.Option(
+        help="Where the jobs run. Default: slurm, or kubernetes if the spec has that section and "
+        "no slurm. A resume stays where it ran."
+    ),
 ]
 
 
@@ -68,12 +71,16 @@ def submit(
         typer.Option(
             metavar="SUBMISSION",
             show_default=False,
-            help="Submit only what has not finished there. With --nodes, move the run.",
+            help="Continue this earlier submission from its checkpoints. "
+            "With --nodes, continue it on another node count.",
         ),
     ] = "",
     accept_changes: Annotated[
         bool,
-        typer.Option("--accept-changes", help="Resume although what trains has changed."),
+        typer.Option(
+            "--accept-changes",
+            help="Resume although a training setting was edited.",
+        ),
     ] = False,
     format: Annotated[Format, typer.Option(help="How to print the jobs' ids.")] = Format.text,
     nodes: flags.Nodes = None,

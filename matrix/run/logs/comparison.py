@@ -125,7 +125,7 @@ def _check_peers(peers: list[JobResult], tolerance: float) -> Iterator[Problem]:
             message = (
                 f"the loss of {result.name} is {abs(deviation):.1%}"
                 f" {'above' if deviation > 0 else 'below'} that of {usual.name}, the median of"
-                f" {count(len(peers), 'job')} that train the same; {tolerance * 100:g}% is allowed"
+                f" {count(len(peers), 'job')} that should agree; {tolerance * 100:g}% is allowed"
             )
             hint = (
                 f"{loss:.5g} against {usual_loss:.5g}, over the last tenth of the steps; check its"

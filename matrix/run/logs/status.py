@@ -10,7 +10,7 @@ from pathlib import Path
 
 from matrix.run.logs.tail import Tail, failure_at_end, read_tail
 from matrix.run.runner.backends.base import UNKNOWN, NoAnswer, State
-from matrix.run.runner.backends.registry import BACKENDS
+from matrix.run.runner.decisions import ended_with
 from matrix.run.runner.record import Attempt, Phase, RunRecord, load_record
 from matrix.run.runner.roster import Entry, roster
 from matrix.run.runner.submission import Receipt, Submission
@@ -176,7 +176,7 @@ def _state(job: JobStatus, files: _JobFiles, before: JobStatus | None) -> tuple[
     if not verdict.reason or verdict.reason.startswith(_NAMES_NO_CAUSE):
         with suppress(OSError):
             reason = "; ".join(filter(None, (failure_at_end(Path(receipt.log)), reason)))
-    return "failed", reason or f"{BACKENDS[receipt.backend].title} says {state.word}"
+    return "failed", reason or f"its log shows no cause, and the back end reports {state.word}"
 
 
 def _live_state(state: State, files: _JobFiles, before: JobStatus | None) -> tuple[str, str]:
@@ -191,7 +191,7 @@ def _live_state(state: State, files: _JobFiles, before: JobStatus | None) -> tup
         return "queued", f"it is held ({state.reason or state.word})"
     if before and before.state != "completed":
         return "waiting", f"for {before.name}"
-    restart = f"attempt {last.number} ended with {last.outcome or 'no word'}" if last else ""
+    restart = f"attempt {last.number} {ended_with(last.outcome)}" if last else ""
     return "queued", "; ".join(filter(None, (restart, state.reason)))
 
 
@@ -236,7 +236,7 @@ def code_changes(attempts: Sequence[Attempt]) -> list[str]:
         if old.commit != new.commit:
             what = f"the commit changed from {_code(old)} to {_code(new)}"
         elif old.uncommitted != new.uncommitted:
-            what = f"the uncommitted changes to {new.commit[:8]} changed"
+            what = f"the code changed, in uncommitted edits to commit {new.commit[:8]},"
         else:
             continue
         changes.append(f"{new.job}: {what} at step {new.start_step:,}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from matrix.plan.measurements.key import SetupKey
 from matrix.run.logs.diagnosis import diagnose
 from matrix.run.logs.jobs import named_in_log
-from matrix.run.logs.log import Log
+from matrix.run.logs.log import Finding, Log
 from matrix.run.logs.performance import find_progress, find_speed
 from matrix.run.logs.reader import read_log, read_steps
 from matrix.run.logs.step_formats import BACK_END, OWN
@@ -62,11 +62,13 @@ def failure_at_end(path: Path) -> str:
     with path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - _FAILURE_BYTES, 0))
         failures = diagnose(_read(path, b"\n" + file.read(_FAILURE_BYTES))).failures
-    # The runner's own last words are in the job's verdict already.
-    causes = [
-        each for each in failures if each.kind != "crash" or each.source not in (OWN, BACK_END)
-    ]
-    return causes[0].message if causes else ""
+    return next((each.message for each in failures if not _only_says_it_failed(each)), "")
+
+
+def _only_says_it_failed(failure: Finding) -> bool:
+    """Whether this is only the runner's verdict or the back end's state, which `status` has."""
+    is_repeated = failure.source in (OWN, BACK_END) or failure.detail.endswith(": FAILED")
+    return failure.kind == "crash" and is_repeated
 
 
 def _read(path: Path, data: bytes) -> Log:

@@ -63,7 +63,7 @@ def latest_claim(directory: Path) -> Claim | None:
 
 def in_use(directory: Path, job_id: str, name: str) -> Refused:
     return Refused(
-        f"{directory} is in use by job {job_id} ({name}), and a run has one writer; "
+        f"{directory} is in use by job {job_id} ({name}), and only one job may write there; "
         "wait for that job, or cancel it"
     )
 

@@ -56,7 +56,11 @@ def _submit_scripts(arguments: Sequence[str]) -> int:
     add("--dry-run", action="store_true", help="print what would be submitted")
     add("--test-only", action="store_true", help="ask whether each job would be accepted")
     add("--resume", metavar="DIR", default="", help="continue an earlier submission")
-    add("--accept-changes", action="store_true", help="resume although what trains has changed")
+    add(
+        "--accept-changes",
+        action="store_true",
+        help="resume although a training setting was edited",
+    )
     options = parser.parse_intermixed_args(typed)
 
     listed = (line.partition(" after ") for line in _standard_input().splitlines())

@@ -10,6 +10,26 @@ from .record import Attempt
 
 # The trainer was not at fault, so these attempts say nothing about whether it can make progress.
 ENDED_BY_THE_CLUSTER = ("preempted", "requeued", "lost", "bad-node")
+CONTINUE_OR_KEEP_APART = (
+    "set `continues: true`, or give this phase checkpoints and a launch.progress of its own"
+)
+_OUTCOME_WORDS = {
+    "exit-127": "exit status 127 (a command or file was not found)",
+    "time-limit": "the time limit",
+    "preempted": "preemption",
+    "requeued": "a requeue",
+    "cancelled": "a cancellation",
+    "lost": "the loss of a node",
+    "bad-node": "a node that failed its check",
+    "hang": "a hang",
+    "failed-step": "a failed command in its script",
+    "": "no recorded outcome",
+}
+
+
+def ended_with(outcome: str) -> str:
+    """Put an attempt's outcome into words: `exit-1` gives "ended with exit status 1"."""
+    return "ended with " + _OUTCOME_WORDS.get(outcome, outcome.replace("exit-", "exit status "))
 
 
 class Decision(NamedTuple):
@@ -50,7 +70,7 @@ def decide(goal: Goal, ending: Ending, attempts: Sequence[Attempt]) -> Decision:
         return Decision("stop", ending.fault)
     if is_own and saved > goal.last_step:
         return Decision("stop", f"step {saved} is saved, which is past the last, {goal.last_step}")
-    lacking = _lacking(goal, ending) if ending.is_clean else f"it ended with {ending.cause}"
+    lacking = _lacking(goal, ending) if ending.is_clean else f"it {ended_with(ending.cause)}"
     if not lacking:
         return Decision("finished")
     if ending.cause != "cancelled" and not goal.restarts:
@@ -79,7 +99,7 @@ def _lacking(goal: Goal, ending: Ending) -> str:
     if finds_others and not (ending.began_anew and (has_saved or ending.showed_last_step)):
         return (
             f"step {goal.inherited_step} is another phase's, and nothing shows that this one "
-            "trained its own steps; set continues, or give launch.progress for this phase's own"
+            f"trained its own steps; {CONTINUE_OR_KEEP_APART}"
         )
     if has_saved and saved == last:
         return ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from .adopt import adopted_record, old_logs, old_receipts, unrecorded_directories
 from .job import Job
+from .latest import latest_submission
 from .matching import Run, can_share, is_same, match_runs, nearest
 from .plan import expand
 from .record import RunRecord, create_record, has_content, load_record, new_run_id, recorded_runs
@@ -57,10 +59,31 @@ def is_smoke_test(submission: Submission) -> bool:
     return bool(re.fullmatch(r"smoke-\d{8}-\d{6}-\w+", submission.directory.name))
 
 
+def submission_hint(typed: Path) -> str:
+    """Suggest the submission that a wrong path was probably meant to be."""
+    latest = latest_submission()
+    homes = [typed.parent, *([latest.parent] if latest else [])]
+    known = {path.name: path for home in reversed(homes) for path in _submissions_in(home)}
+    # Names are mostly a date, so only a very similar one is likely to be meant.
+    if close := difflib.get_close_matches(typed.name, known, n=1, cutoff=0.9):
+        return f"did you mean {known[close[0]]}?"
+    hint = "name the directory that `jobmatrix submit` printed after `Checkpoints and logs:`"
+    return f"{hint}; the latest from this directory is {latest}" if latest else hint
+
+
+def _submissions_in(folder: Path) -> list[Path]:
+    try:
+        return [jobs.parents[1] for jobs in sorted(folder.glob("*/.jobmatrix/jobs"))]
+    except OSError:
+        return []
+
+
 def resumed_destination(folder: Path, origin: str = "") -> Destination:
-    """`folder` is a submission's directory, or one run's."""
+    """Find the submission that `folder` is, or that holds the run which `folder` is."""
     if not folder.is_absolute() or not folder.is_dir():
-        raise UsageError(f"{folder} is not a directory's full path")
+        raise UsageError(f"{folder} is not a submission's directory; {submission_hint(folder)}")
+    if not (folder / ".jobmatrix/jobs").is_dir() and (inside := _submissions_in(folder)):
+        raise UsageError(f"{folder} holds submissions; name one of them, such as {inside[-1]}")
     if (folder / "logs").is_dir() and load_record(folder) is None and not _is_in_one(folder):
         return Destination(Submission(folder), True, origin=origin)
     if _is_in_one(folder):
@@ -113,6 +136,7 @@ class Finder:
         if destination.is_resumed and holds_trials(self.submission):
             raise Refused(f"{self.submission.directory} holds trials, which no run continues")
         self.records = {p.name: r for p, r in recorded_runs(self.submission.directory).items()}
+        self._unproven: set[str] = set()  # adopted folders that no log shows to be runs
         if destination.is_resumed:
             self._adopt()
         self.known = {  # the pipeline's earlier jobs have settled these
@@ -127,7 +151,9 @@ class Finder:
         for directory in directories:
             record = adopted_record(directory, self.submission, self.jobs, logs)
             self.records[directory.name] = record
-            if self.writes:
+            if not record.attempts:
+                self._unproven.add(directory.name)
+            elif self.writes:
                 create_record(directory, record)
         if self.writes and not self.submission.receipts():
             for receipt in old_receipts(self.submission, logs):
@@ -141,6 +167,10 @@ class Finder:
         if self.destination.is_resumed:
             found = self._resumed(runs, found)
             self._require_a_run(runs, wanted, found, is_whole=is_whole)
+            # After a mistyped --resume, the other folders may be anything, so they get no record.
+            used = {*found.values(), *(run[0].parent_run for run in runs.values())}
+            for name in self._unproven & used if self.writes else ():
+                create_record(self.submission.directory / name, self.records[name])
 
         places = {}
         for name, run in runs.items():
@@ -207,10 +237,10 @@ class Finder:
         found.update(nearest(asked, free))
         if not asked.keys() & found.keys():
             where = self.destination.only_run or self.submission.directory
-            there = f"its runs are {', '.join(self.records)}" if self.records else "it has no run"
+            there = f"it has only {', '.join(self.records)}" if self.records else "it has no run"
             raise Refused(
                 f"{where} holds no run that {', '.join(asked)} could continue: {there}. To move "
-                "one, resume its own folder; to start from step 0, submit without resuming"
+                "a run, give its own folder to --resume; to start from step 0, leave out --resume"
             )
 
     def _new_directory(self, name: str, run: Run, parent: str) -> str:

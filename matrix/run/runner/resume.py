@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
+from .decisions import CONTINUE_OR_KEEP_APART
 from .job import Job
 from .record import Change, Phase, RunRecord
 from .system import Refused
@@ -95,7 +96,8 @@ def admit(record: RunRecord, job: Job, found: Checkpoints, *, accept: bool) -> A
     if asked and not accept:
         raise Refused(
             f"phase {recorded.name} was trained to step {step} with other settings: "
-            f"{_listed(asked)}; restore them, start a new run, or go on from there with {ACCEPT}"
+            f"{_listed(asked)}. Restore them, or start a new run. "
+            f"To train on with the new settings, add {ACCEPT}"
         )
     phase = replace(
         recorded,
@@ -145,8 +147,8 @@ def _check_new_length(recorded: Phase, job: Job, later: Phase | None, step: int)
 def _lengthened(recorded: Phase, job: Job, step: int) -> str:
     return (
         f"phase {recorded.name} now ends at step {job.last_step}, not {recorded.last_step}. "
-        "A schedule that decays over the phase is stretched to the new end, "
-        f"so the learning rate steps back up after step {step}"
+        "If its learning rate decays over the phase, the decay is stretched to the new end, "
+        f"so the learning rate jumps up after step {step}"
     )
 
 
@@ -174,10 +176,7 @@ def check_start(record: RunRecord, job: Job, phase: Phase, saved_step: int) -> N
         )
     inherited = inherited_step(record, job, phase, saved_step)
     if inherited > plan.first_step and (plan.continues or plan.restarts):
-        raise Refused(
-            f"step {inherited} is another phase's; set continues, "
-            "or give launch.progress for this phase's own"
-        )
+        raise Refused(f"step {inherited} is another phase's; {CONTINUE_OR_KEEP_APART}")
     if saved_step > job.last_step and saved_step != inherited:
         raise Refused(f"step {saved_step} is saved, which is past the last step, {job.last_step}")
 

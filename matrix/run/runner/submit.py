@@ -132,8 +132,11 @@ class Submitter:
         if self.running and not self.orders:
             names = ", ".join(f"{each.name} ({each.job_id})" for each in self.running.values())
             raise Refused(
-                f"still queued or running: {names}. A run has one writer, so wait or cancel"
+                f"still queued or running: {names}. "
+                "Nothing was submitted, since only one job may write to a run"
             )
+        for name, receipt in self.running.items():
+            tell(f"{name} is still queued or running, as job {receipt.job_id}")
         if not (self.orders or self.finished):
             raise Refused(f"none of these jobs writes to {self.destination.only_run}")
 
@@ -163,7 +166,6 @@ class Submitter:
         twin = next((each for each in here if each.name == job.name), None)
         if twin and job.needs not in self._ordered():
             self.running[job.name] = twin
-            tell(f"{job.name} is still queued or running, as job {twin.job_id}")
             return
         if job.plan.reads_only:
             is_finished = not is_chained and self._has_passed(receipt)

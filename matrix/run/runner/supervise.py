@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 
 from .backends.base import Allocation
-from .decisions import Decision, Ending, Goal, decide, is_a_nodes_fault
+from .decisions import Decision, Ending, Goal, decide, ended_with, is_a_nodes_fault
 from .job import Job
 from .node_check import check_nodes, check_room, leave_out, node_with_gpu_fault
 from .output import Output
@@ -217,7 +217,7 @@ class Supervisor:
             if allocation.attempt <= self.job.restarts:
                 decision = Decision("restart")
         elif len(failed) > 1:
-            decision = Decision("stop", f"every node failed its check, as {node}: {problem}")
+            decision = Decision("stop", f"every node failed its check; on {node}, {problem}")
         self._log(f"attempt={allocation.attempt} ended=bad-node", self.start_step, decision.next)
         return self._conclude(decision)
 
@@ -255,7 +255,7 @@ class Supervisor:
         elif ending.is_clean:
             decision = Decision("finished")
         else:
-            decision = Decision("stop", f"it ended with {outcome}")
+            decision = Decision("stop", f"it {ended_with(outcome)}")
 
         self._log(f"attempt={self.allocation.attempt} ended={outcome}", step, decision.next)
         if step and not job.plan.restarts:

@@ -75,12 +75,16 @@ def test_a_second_writer_is_refused_before_the_queue_and_in_the_job(project):
     first.wait_for("step=2 ")
     (directory,) = project.home.glob("jobmatrix/t/*")
     status, output = project.attempt("jobs/submit.sh", "--resume", directory)
-    assert (status, "one writer" in output, len(project.cluster.queue())) == (1, True, 2)
+    assert (status, "only one job may write" in output, len(project.cluster.queue())) == (
+        1,
+        True,
+        2,
+    )
 
     # sbatch alone passes no check before the queue.
     by_hand = ("sbatch", "--wait", "--output=by-hand.log", f"jobs/{JOB}.sbatch")
     assert project.attempt(*by_hand, JOBMATRIX_DIR=str(directory))[0] == 1
-    assert "one writer" in (project.directory / "by-hand.log").read_text()
+    assert "only one job may write" in (project.directory / "by-hand.log").read_text()
 
     (project.directory / "hold-at").unlink()
     assert first.finish() == 0

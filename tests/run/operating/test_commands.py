@@ -108,3 +108,41 @@ def test_waiting_on_a_terminal_draws_bars_and_ends_the_log_for_report(project):
     assert "1 job: 1 completed." in shown.decode()
     assert b"jobmatrix: step=" not in shown
     assert project.log().endswith(": COMPLETED\n")
+
+
+def test_a_mistyped_submission_is_shown_whole_with_the_likely_one(project):
+    project.define()
+    project.run()
+    right = project.submission.directory
+    for typed in (f"{right}x", right.name):
+        for result in (project.jobmatrix("status", typed), project.submit("--resume", typed)):
+            assert result.status == 2
+            assert typed in result.err
+            assert f"did you mean {right}?" in result.err
+    assert f"the latest from this directory is {right}" in project.jobmatrix("cancel", "t--box").err
+
+
+def test_resuming_the_wrong_folder_writes_no_record(project):
+    project.define()
+    project.run()
+    right = project.submission.directory
+    records = sorted(project.directory.rglob(".jobmatrix-run.json"))
+    assert f"such as {right}" in project.submit("--resume", right.parent).err
+    for wrong in (project.root, project.directory):
+        assert "holds no run" in project.submit("--resume", wrong).err
+    assert sorted(project.directory.rglob(".jobmatrix-run.json")) == records
+    assert jobs(project, right)[0]["state"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("exit 3", "it ended with exit status 3"),
+        ("trian", "it ended with exit status 127 (a command or file was not found)"),
+        ("kill -9 $PPID", "its runner was killed by signal 9"),
+    ],
+)
+def test_status_says_in_words_why_a_job_failed(project, script, reason):
+    project.define(script)
+    assert project.run().status == 1
+    assert jobs(project)[0]["reason"] == reason

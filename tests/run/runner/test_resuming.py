@@ -110,7 +110,11 @@ def test_a_run_has_one_writer(project, flags):
     project.start()
     project.wait_for_step(2)
     refusal = project.resume(*flags)
-    assert (refusal.status, "one writer" in refusal.err, len(project.queued())) == (1, True, 1)
+    assert (refusal.status, "only one job may write" in refusal.err, len(project.queued())) == (
+        1,
+        True,
+        1,
+    )
 
 
 def test_a_user_s_own_directory_is_guarded_across_submissions(project, tmp_path):
@@ -119,7 +123,7 @@ def test_a_user_s_own_directory_is_guarded_across_submissions(project, tmp_path)
     project.write("hold-at", 2)
     project.start()
     project.wait_for_step(2, own)
-    assert "one writer" in project.run().err
+    assert "only one job may write" in project.run().err
     project.cancel()
     project.remove("hold-at")
     assert "lr was 0.1" in project.run("--lr", "0.3").err

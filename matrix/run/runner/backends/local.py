@@ -189,6 +189,8 @@ def run_job(
             files.path("again").unlink()
     if files.ending() == "cancelled":
         files.set_state("CANCELLED")
+    elif status < 0 and not timed_out:
+        files.set_state("FAILED", f"its runner was killed by signal {-status}")
     else:
         files.set_state("TIMEOUT" if timed_out else "FAILED" if status else "COMPLETED")
 

@@ -115,7 +115,8 @@ class Slurm(Backend):
             tell(_last_line(answer.stderr))
             time.sleep(_RETRY_S)
         if answer.returncode:
-            raise Refused(f"Slurm refused {order.job.name}: {answer.stderr.strip()}")
+            why = "; ".join(answer.stderr.strip().splitlines())
+            raise Refused(f"Slurm refused {order.job.name}: {why}")
         return answer
 
     def states(self, submission: Submission, receipts: Sequence[Receipt]) -> dict[str, State]:
