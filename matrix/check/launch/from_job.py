@@ -46,12 +46,28 @@ def launch_of(spec: Spec, job: Job, sbatch_options: Sequence[str]) -> FollowedJo
         commands = [_plain_command(spec, job)] if spec.launch.command else []
         return FollowedJob(spec, job, [_invocation(job, command, []) for command in commands])
     source, folder = own_shell.shell_of(spec, job)
-    found = own_shell.follow(source, folder, job, sbatch_options)
+    is_in_pods = runs_in_each_pod(spec)
+    started = replace(job, variables=_pod_variables(job)) if is_in_pods else job
+    found = own_shell.follow(source, folder, started, sbatch_options)
+    for command in found.commands if is_in_pods else ():
+        scheduler, *others = command.allocations
+        command.allocations = [scheduler._replace(launcher="kubernetes"), *others]
     programs = [command for command in found.commands if command.program.endswith(".py")]
     trainers = own_shell.training_commands(job, found.commands) or (programs or found.commands)[-1:]
     sources = list(dict.fromkeys([source, *(command.place.source for command in found.commands)]))
-    invocations = [_invocation(job, command, sources) for command in trainers]
+    invocations = [_invocation(started, command, sources) for command in trainers]
     return FollowedJob(spec, job, invocations, True, found.commands, found.used, not found.unread)
+
+
+def runs_in_each_pod(spec: Spec) -> bool:
+    """Whether its script runs once on each node, and not only on the first as under Slurm."""
+    return spec.backend == "kubernetes" and bool(spec.launch.script)
+
+
+def _pod_variables(job: Job) -> dict[str, str]:
+    """The job's variables, and the sizes that the runner gives a script in a pod."""
+    sizes = dict.fromkeys(("NNODES", "PET_NNODES"), str(job.nodes))
+    return {**sizes, "PET_NPROC_PER_NODE": str(job.gpus_per_node), **job.variables}
 
 
 def flag_of(invocation: Invocation, flag: str) -> Value | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from matrix.check.infer.invocation import Invocation
 from matrix.check.infer.size import count_of, granted_gpus
 from matrix.check.launch import allocation
-from matrix.check.launch.from_job import FollowedJob, as_doubt
+from matrix.check.launch.from_job import FollowedJob, as_doubt, runs_in_each_pod
 from matrix.check.readers.description import Allocation
 from matrix.core.job import Job
 from matrix.plan.solver.solution import Solution
@@ -96,11 +96,18 @@ def with_solved_size(
 
 def _wrong_size(launch: FollowedJob, invocation: Invocation) -> Problem | None:
     job, script = launch.job, launch.spec.launch.script
-    hint = "take the sizes from $SLURM_NNODES and $GPUS_PER_NODE"
+    is_in_pods = runs_in_each_pod(launch.spec)
+    hint = f"take the sizes from ${'' if is_in_pods else 'SLURM_'}NNODES and $GPUS_PER_NODE"
     severity: Severity = "error"
     starter = invocation.launcher or invocation.step
     fault = _size_fault(job, invocation, starter) if starter else ""
-    if not fault and job.nodes > 1 and _stays_on_first_node(launch, invocation):
+    if is_in_pods:
+        is_alone = invocation.is_direct and not (starter or launch.spec.launch.launcher)
+        if is_alone and job.gpus > 1:
+            fault = "shows no launcher, so each pod starts one process"
+            hint = "start it with torchrun; if it starts its ranks itself, set launch.launcher"
+            severity = "error" if launch.is_read_whole else "warning"
+    elif not fault and job.nodes > 1 and _stays_on_first_node(launch, invocation):
         fault = "shows no srun, and sbatch runs it on the first node only"
         hint = "put srun before the command; if it reaches the nodes otherwise, set launch.launcher"
         if allocation.may_start_tasks_elsewhere(invocation) or not launch.is_read_whole:

@@ -31,6 +31,8 @@ from matrix.text.wording import listing, slug
 _GPU_RESOURCES = {"AMD": "amd.com/gpu"}
 _USUAL_GPU_RESOURCE = "nvidia.com/gpu"
 _SLURM_COMMAND = re.compile(r"(?m)^\s*(exec\s+)?(srun|scontrol)\s")
+# Outside a comment, and with no default.
+_SLURM_VARIABLE = re.compile(r"(?m)^[^#\n]*?\$\{?(SLURM_\w+)\b(?!:?[-=+])")
 _GONE_WITH_THE_POD = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"}
 
 
@@ -164,7 +166,9 @@ def _check_secrets(solution: Solution) -> Iterator[Finding]:
                 yield "warning", "variables", f"no pod is given {unset[0]}, so it is empty", hint
         elif text and (_is_secret(name, text) or without_secrets(text) != text):
             yield "error", "variables", f"{name} would put a secret into a manifest", hint
-    for text in (" ".join(spec.launch.words), *spec.launch.setup):
+    commands = [solution.launch(job).words for job in solution]
+    commands += [job.entry.words for job in solution.after_jobs]
+    for text in dict.fromkeys([*map(" ".join, commands), *spec.launch.setup]):
         if without_secrets(text) != text:
             message = f"this would put a secret into a manifest: {without_secrets(text)}"
             yield "error", "launch", message, f"write $NAME in its place, {hint}"
@@ -194,3 +198,6 @@ def _check_launch(solution: Solution) -> Iterator[Finding]:
             yield "warning", "launch", message, f"it cannot use srun there, so {cure}"
         elif _SLURM_COMMAND.search(text):
             yield "error", "launch", f"every pod runs {script}, and a pod has no Slurm", cure
+        elif found := _SLURM_VARIABLE.search(text):
+            message = f"{script} reads {found[1]}, which no pod has"
+            yield "warning", "launch", message, "use NNODES, NODE_RANK and MASTER_ADDR"

@@ -134,6 +134,8 @@ def test_a_volume_of_the_users_own_can_hold_the_checkpoints(render):
         {"variables": {"HF_TOKEN": "hunter2"}},
         {"variables": {"PROXY": "http://me:hunter2@proxy"}},
         {"launch": {"command": "train.py --api-key hunter2"}},
+        {"phases": [PHASE | {"args": "--api-key hunter2"}]},
+        {"phases": [PHASE | {"after": [{"name": "up", "command": "up.py --hf-token hunter2"}]}]},
         {"launch": {"command": "train.py", "setup": ["export WANDB_API_KEY=hunter2"]}},
         {"kubernetes": {"pod": {"containers": [{"env": [{"name": "HF_TOKEN", "value": "x"}]}]}}},
     ],
@@ -188,3 +190,22 @@ def test_check_finds_an_edit_and_a_job_that_has_gone(jobs, jobmatrix, tmp_path):
         "mine.yaml",
         "t--box_2x4x8.yaml",
     ]
+
+
+@pytest.mark.parametrize(
+    ("start", "said"),
+    [
+        ("torchrun", ""),
+        ("torchrun --nnodes $NNODES --node_rank $NODE_RANK --nproc_per_node 4", ""),
+        ("torchrun --nnodes ${SLURM_NNODES:-$NNODES}", ""),
+        ("torchrun --nnodes $SLURM_NNODES", "warning: run.sh reads SLURM_NNODES, which no pod has"),
+        ("torchrun --nnodes 1", "error: torchrun is told 1 node, but the job has 2"),
+        ("torchrun --nproc_per_node 2", "error: torchrun starts 2 ranks a node on 4 GPUs"),
+        ("python", "error: run.sh shows no launcher, so each pod starts one process"),
+    ],
+)
+def test_a_script_is_checked_as_each_pod_runs_it(render, write, start, said):
+    flags = "--micro-batch $MICRO_BATCH --accumulate $GRADIENT_STEPS --batch $GLOBAL_BATCH --lr $LR"
+    write("run.sh", f"#!/bin/bash\n{start} train.py {flags} --steps $STEPS\n")
+    result = render(launch={"script": "run.sh"})
+    assert said in result.err if said else result.err == "wrote jobs (1 job)\n"
