@@ -108,15 +108,18 @@ class Survey:
             after = found["metadata"]["annotations"].get(AFTER_NOTE)
             if not (self.site and after and job_id == found["metadata"]["name"]):
                 continue
-            before = self.state(after)
-            if before.word == "COMPLETED":
-                patch = json.dumps(release_patch(found, list(self.submission.bad_nodes())))
-                self.site.cluster.run("patch", found["kind"], job_id, "--type=merge", "-p", patch)
-            elif before.has_ended:
-                self.site.cluster.delete(found["kind"], job_id)
-                for each in ids_of(found):
-                    self._states[each] = State("CANCELLED", "DependencyNeverSatisfied")
-            else:
+            before, cluster = self.state(after), self.site.cluster
+            is_any_held |= not before.has_ended
+            try:
+                if before.word == "COMPLETED":
+                    patch = json.dumps(release_patch(found, list(self.submission.bad_nodes())))
+                    cluster.run("patch", found["kind"], job_id, "--type=merge", "-p", patch)
+                elif before.has_ended:
+                    cluster.delete(found["kind"], job_id)
+                    never = State("CANCELLED", "DependencyNeverSatisfied")
+                    self._states.update(dict.fromkeys(ids_of(found), never))
+            except Refused as refusal:  # the other jobs' states are known all the same
+                self._states[job_id] = State("PENDING", f"it stays suspended: {refusal}")
                 is_any_held = True
         return is_any_held
 
