@@ -14,7 +14,7 @@ from matrix.cli.files import write_file
 from matrix.cli.options import parse_choice, parse_flag, usage_error
 from matrix.cli.output import Column
 from matrix.cli.overwriting import refuse_foreign_file
-from matrix.cli.submissions import runner_errors
+from matrix.cli.submissions import readable, runner_errors
 from matrix.plan.measurements.evidence import Record
 from matrix.run.logs import recording
 from matrix.run.logs.comparison import LOSS_TOLERANCE, check_losses, compare
@@ -80,6 +80,7 @@ def report(
         spec = log_files.spec_for("--record" if record else "--max-slowdown", "add --spec SPEC")
     jobs = None if spec is None else SpecJobs.load(spec, measured=needs_records)
     with runner_errors():
+        logs = [readable(name) for name in logs]
         statuses = statuses_of(logs)
     runs, unreadable = log_files.diagnose_files(logs, jobs, unstarted=unstarted_logs(statuses))
     results = with_live_jobs(job_results(runs, jobs), statuses)

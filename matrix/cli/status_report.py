@@ -119,4 +119,4 @@ def next_command(status: SubmissionStatus) -> str:
         return f"To follow the jobs: jobmatrix status --watch {named}".rstrip()
     if not status.has_completed:
         return f"To go on: {resume_command(status)}"
-    return f"To compare the jobs: jobmatrix report {shell_path(submission.logs)}"
+    return f"To compare the jobs: jobmatrix report {shell_path(submission.original / 'logs')}"

@@ -1,6 +1,7 @@
 """Find the submission and the jobs that `status`, `logs` and `cancel` are asked about."""
 
 import shlex
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,10 @@ from matrix.text.wording import choose_from, quoted
 
 SUBMISSION_HELP = "The directory that `submit` printed."
 _HINT = "name the directory that `jobmatrix submit` printed after `Checkpoints and logs:`"
+_IF_ON_A_VOLUME = (
+    "; if it is on a Kubernetes volume and its Jobs have gone, "
+    "first run `jobmatrix submit SPEC --resume SUBMISSION --dry-run`"
+)
 
 
 @contextmanager
@@ -42,8 +47,10 @@ def open_submission(name: str | None) -> tuple[Submission, list[Entry]]:
     if name is None and not folder.is_dir():
         raise usage_error(f"the latest submission from this directory, {folder}, is gone", _HINT)
     if name == "" or not folder.is_dir():
+        hint = submission_hint(folder)
+        hint += _IF_ON_A_VOLUME if shutil.which("kubectl") and not folder.parent.exists() else ""
         # Not cut short, as other values are, since a path differs from the right one at its end.
-        raise usage_error(f'"{name}" is not a submission\'s directory', submission_hint(folder))
+        raise usage_error(f'"{name}" is not a submission\'s directory', hint)
     destination = resumed_destination(folder.resolve())
     entries = roster(destination.submission)
     if run := destination.only_run:
@@ -51,6 +58,12 @@ def open_submission(name: str | None) -> tuple[Submission, list[Entry]]:
     if not entries:
         raise usage_error(f"no job has been submitted in {folder}", submission_hint(folder))
     return destination.submission, entries
+
+
+def readable(name: str) -> str:
+    """A path as it was typed, or its copy if it lies on a volume that is not mounted here."""
+    path = Path(name)
+    return str(copy) if path.is_absolute() and (copy := reachable(path)) != path else name
 
 
 def matching(entries: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:

@@ -105,7 +105,7 @@ def wait_for(
         return 130
     finally:
         signal.signal(signal.SIGTERM, before)
-    logs = f"{shlex.quote(str(submission.directory))}/{submission.logs.name}"
+    logs = f"{shlex.quote(str(submission.original))}/{submission.logs.name}"
     say(f"To compare the jobs: jobmatrix report {logs}{report_arguments}")
     return 0 if has_passed else 1
 

@@ -13,6 +13,12 @@ from tests.integration.kubernetes.cluster import PATIENCE_S
 JOBMATRIX = (sys.executable, "-m", "matrix")
 PHASE = {"name": "1", "global_batch": 8, "lr": "1e-3", "steps": 3}
 NEXT = PHASE | {"name": "2", "continues": True}
+LAUNCH = {
+    "command": "train.py",
+    "launcher": "srun",
+    "flags": False,
+    "progress": 'cat "$CHECKPOINT_DIR/step" 2>/dev/null',
+}
 # Each pod runs it once. It trains a step every 0.2 s, and saves when told to and at the end.
 # At step 2 it waits while the file `hold` exists.
 STAND_IN = """\
@@ -52,12 +58,7 @@ class Project:
             "version": 1,
             "node_types": {"box": {"gpu": "t4", "gpus": 1, "nodes": [2]}},
             "phases": [PHASE],
-            "launch": {
-                "command": "train.py",
-                "launcher": "srun",
-                "flags": False,
-                "progress": 'cat "$CHECKPOINT_DIR/step" 2>/dev/null',
-            },
+            "launch": LAUNCH,
             **keys,
             "name": self.name,
             "kubernetes": section | dict(kubernetes),

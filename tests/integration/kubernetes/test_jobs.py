@@ -7,7 +7,7 @@ import signal
 
 from matrix.run.runner.processes import marked_processes
 from matrix.run.runner.record import load_record
-from tests.integration.kubernetes.project import JOBMATRIX, NEXT, PHASE
+from tests.integration.kubernetes.project import JOBMATRIX, LAUNCH, NEXT, PHASE
 
 AWKWARD = {
     "A": "$(NNODES)",
@@ -33,10 +33,13 @@ def test_rendered_manifests_deliver_awkward_values_and_secrets_to_every_phase(pr
     pod = {"containers": [{"envFrom": [{"secretRef": {"name": project.name}}]}]}
     variables = AWKWARD | {"COPY": {"value": "$HF_TOKEN", "expand": True}}
     phases = [PHASE | {"variables": {"ONLY_FIRST": "1"}}, NEXT]
-    project.define({"pod": pod}, variables=variables, phases=phases)
+    launch = LAUNCH | {"setup": ["ulimit -n 333", "umask 027"]}
+    project.define({"pod": pod}, variables=variables, phases=phases, launch=launch)
     with (project.directory / "train.py").open("a") as script:
         script.write(
-            "import json\n"
+            "import json, resource\n"
+            "assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 333\n"
+            "assert os.umask(0o22) == 0o27\n"
             "name = 'seen-{PHASE}-{RANK}.json'.format(**os.environ)\n"
             "pathlib.Path(name).write_text(json.dumps(dict(os.environ)))\n"
         )
@@ -44,6 +47,9 @@ def test_rendered_manifests_deliver_awkward_values_and_secrets_to_every_phase(pr
     result = project.attempt("jobs/submit.sh", "--wait")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "step=6" in result.stdout
+    report = result.stdout.splitlines()[-1].partition(": jobmatrix ")[2].split()
+    assert report[1].startswith("/mnt/")
+    assert "2 jobs: 2 completed" in project.jobmatrix(*report)
 
     for phase, rank in ("10", "11", "20", "21"):
         seen = json.loads((project.directory / f"seen-{phase}-{rank}.json").read_text())
@@ -136,3 +142,24 @@ def test_branches_and_after_jobs_start_when_the_phase_before_has_finished(projec
     project.wait_until(lambda: project.log.count("evaluated 6 on 0 GPUs") == 2)
     assert len(re.findall(r"attempt=1 ended=exit-0 step=6", project.log)) == 2
     project.wait_until(lambda: states(project.status(submission)) == ["completed"] * 5)
+
+
+def test_each_pod_runs_a_script_in_its_namespace_on_a_volume_that_is_mounted_here(
+    project, cluster, tmp_path
+):
+    cluster.kubectl("create", "namespace", project.name)
+    here = str(project.directory)
+    pod = {
+        "volumes": [{"name": "files", "hostPath": {"path": here}}],
+        "containers": [{"volumeMounts": [{"name": "files", "mountPath": here}]}],
+    }
+    section = {"namespace": project.name, "volumes": {}, "workdir": here, "checkpoint_root": here}
+    launch = {"script": "run.sh", "launcher": "single"}
+    project.define(section | {"pod": pod, "restarts": 0}, launch=launch)
+    script = 'getent hosts "$PET_MASTER_ADDR" && echo "pod $PET_NODE_RANK of $PET_NNODES"'
+    (project.directory / "run.sh").write_text(f"#!/bin/bash\n{script}\n")
+    submission = project.submit("--wait")
+    (log,) = project.directory.glob("*/*/logs/*.log")
+    assert sorted(re.findall(r"pod \d of \d", log.read_text())) == ["pod 0 of 2", "pod 1 of 2"]
+    (job,) = project.status(submission, HOME=str(tmp_path / "another machine"))
+    assert (job["state"], job["log"]) == ("completed", str(log))
