@@ -24,6 +24,13 @@ def _state_home(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_kubernetes(tmp_path_factory):
+    """A missing submission is looked for with kubectl, which must not reach a real cluster."""
+    os.environ["KUBECONFIG"] = str(tmp_path_factory.mktemp("kube") / "no-config")
+    os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+
+
 @dataclass
 class Result:
     status: int
