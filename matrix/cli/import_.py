@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from matrix.check.importer.importing import import_matrix, name_of
+from matrix.check.validator.files import File
 from matrix.check.validator.validate import resolve_options
 from matrix.cli import options as flags
 from matrix.cli.files import write_file
@@ -16,10 +17,11 @@ from matrix.text.wording import count
 
 
 def import_(
-    file: Annotated[
-        str,
+    files: Annotated[
+        list[str],
         typer.Argument(
-            metavar="PATH", help="A script, a folder of scripts or a CI file; - is standard input."
+            metavar="PATH...",
+            help="A folder, some of its scripts, or a CI file; - is standard input.",
         ),
     ],
     output: Annotated[
@@ -27,7 +29,10 @@ def import_(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite that file.")] = False,
     workload: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which workload; by default the largest.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The group of similar jobs to take; by default the largest."
+        ),
     ] = None,
     strict: flags.Strict = False,
     trainer: flags.Trainer = None,
@@ -47,16 +52,19 @@ def import_(
         raise input_error("the file exists", Location(str(output)), hint=hint, rule="overwrite")
     size = optional_count("--gpus-per-node", gpus_per_node, MAX_GPUS_PER_NODE)
     options = resolve_options(trainer=trainer, node_type=node_type, gpus_per_node=size)
-    source = flags.read_stdin() if file == "-" else file
-    imported = import_matrix(source, options, workload)
+    sources: list[File] = [flags.read_stdin() if file == "-" else file for file in files]
+    imported = import_matrix(sources, options, workload)
     if output:
         write_file(output, imported.text.encode())
     else:
         emit(imported.text)
     report(imported.problems)
     for line in imported.assumptions:
-        say(f"{name_of(source)}: {line}")
+        say(f"{name_of(sources)}: {line}")
     wrote = f"wrote {output}; " if output else ""
-    say(f"{wrote}the spec renders {imported.same:,} of {count(imported.jobs, 'job')} as written")
+    same = f"{imported.same:,} of {count(imported.jobs, 'job')}"
+    dropped = sum(p.rule == "import-left-out" and p.severity != "note" for p in imported.problems)
+    but = f", apart from {count(dropped, 'thing')} not carried over" if dropped else ""
+    say(f"{wrote}the spec renders {same} as written{but}")
     failing = ("error", "warning") if strict else ("error",)
     raise typer.Exit(int(any(problem.severity in failing for problem in imported.problems)))

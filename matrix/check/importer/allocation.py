@@ -36,7 +36,7 @@ _DONE_BY_THE_RUNNER = frozenset(
     """
     -N --nodes -n --ntasks --ntasks-per-node --tasks-per-node -G --gpus --gpus-per-node --job-name
     --gpus-per-task --jobid --parsable -W --wait --wrap -K --kill-on-bad-exit -l --label -u
-    --unbuffered -m --module --no-python --standalone --nnodes --nproc-per-node --node-rank
+    -lu -ul --unbuffered -m --module --no-python --standalone --nnodes --nproc-per-node --node-rank
     --master-addr --master-port --rdzv-backend --rdzv-endpoint --rdzv-id --use-env
     """.split()  # noqa: SIM905 - a list would take a line a word
 )

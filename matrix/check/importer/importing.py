@@ -38,7 +38,7 @@ from matrix.check.rules import FILE_RULES, names_of
 from matrix.check.validator.checking import check_matrix
 from matrix.check.validator.files import File, Inputs, no_job_in
 from matrix.plan.spec.types import Launch
-from matrix.text.problem import InputError, JobmatrixError, Location, Problem
+from matrix.text.problem import InputError, JobmatrixError, Location, Problem, input_error
 from matrix.text.source import Source
 from matrix.text.wording import count, some
 from matrix.text.yaml import collector_paused
@@ -65,14 +65,17 @@ class _Draft:
     secrets: Secrets
 
 
-def import_matrix(file: File, options: Options, workload: str | None = None) -> ImportResult:
-    """Make a spec of a file's jobs. Raises JobmatrixError if a spec could hold none of them."""
-    origin = f"Imported by jobmatrix from {Path(os.path.realpath(name_of(file))).name}."
+def import_matrix(
+    files: File | list[File], options: Options, workload: str | None = None
+) -> ImportResult:
+    """Make a spec of the files' jobs. Raises JobmatrixError if a spec could hold none of them."""
+    files = files if isinstance(files, list) else [files]
+    origin = f"Imported by jobmatrix from {Path(os.path.realpath(name_of(files))).name}."
     with collector_paused():
-        draft, proof = _proven_draft(lambda attempt: _draft(file, options, workload, attempt))
-    problems = _each_once([*draft.problems, *proof.problems])
+        draft, proof = _proven_draft(lambda attempt: _draft(files, options, workload, attempt))
+    problems = _each_once([*_by_line(draft.problems), *proof.problems])
     if any(problem.severity != "note" for problem in problems):
-        origin += " It differs; `jobmatrix import` lists how."  # a new line would shift the errors
+        origin += " Its warnings listed what differs."  # a new line would shift the errors
     hidden = tuple(map(draft.secrets.hide_in, problems))
     return ImportResult(
         _text(draft, origin), len(draft.jobs), proof.same, hidden, draft.assumptions
@@ -110,6 +113,12 @@ def _errors(proof: Proof) -> list[Problem]:
     return [problem for problem in proof.problems if problem.severity == "error"]
 
 
+def _by_line(problems: Sequence[Problem]) -> Iterator[Problem]:
+    """Put each file's problems together, from its first line to its last."""
+    for of_a_file in group_by(problems, lambda p: p.location and p.location.file).values():
+        yield from sorted(of_a_file, key=lambda p: (p.location and p.location.line) or 0)
+
+
 def _each_once(problems: Sequence[Problem]) -> list[Problem]:
     """Merge the reports of a line that several scripts have alike into the first script's."""
 
@@ -139,30 +148,37 @@ def _still_to_add(spec: Data, jobs: list[ImportedJob]) -> Iterator[str]:
         yield f"Correct `gpu:` of {some([*unknown])}, where {PLACEHOLDER_GPU} is a stand-in."
 
 
-def _read(file: File, options: Options) -> Matrix:
-    """Read the file. Of a directory, take the CI file or folder of scripts with the most jobs."""
-    inputs = Inputs([file])
+def _read(files: list[File], options: Options) -> Matrix:
+    """Read the files. Of a directory, take the CI file or folder of scripts with the most jobs."""
+    inputs = Inputs(files)
     matrices = inputs.read(options, {})
-    if not matrices:
-        failures = inputs.failures.get(name_of(file), [no_job_in(name_of(file))])
+    failures = [each for file in files for each in inputs.failures.get(name_of([file]), ())]
+    if failures or not matrices:
+        failures = failures or [no_job_in(name_of(files))]
         secrets = Secrets(each.location.excerpt for each in failures if each.location)
         raise InputError(*map(secrets.hide_in, failures))
+    if len(files) > 1 and len(matrices) > 1:
+        message = "several paths must be scripts or configs of one folder"
+        raise input_error(message, hint="import each folder or CI file by itself", rule="usage")
     return max(matrices, key=lambda each: sum(job.has_batch for job in each.jobs))
 
 
-def name_of(file: File) -> str:
-    return file.name if isinstance(file, Source) else str(Path(file))
+def name_of(files: Sequence[File]) -> str:
+    """The name of one file, or of the folder that holds several."""
+    first = files[0]
+    name = first.name if isinstance(first, Source) else str(Path(first))
+    return name if len(files) == 1 else str(Path(name).parent)
 
 
-def _draft(file: File, options: Options, workload: str | None, attempt: Attempt) -> _Draft:
-    read = _read(file, options)
+def _draft(files: list[File], options: Options, workload: str | None, attempt: Attempt) -> _Draft:
+    read = _read(files, options)
     secrets = Secrets(source.text for each in read.documents for source in each.sources)
     found = list(map(secrets.hide_in, check_matrix(read)))
     name, written = choose_workload(read, workload)
     points = {point: _importable(jobs) for point, jobs in split_points(written).items()}
     by_name = {job.name: job for jobs, _, _ in points.values() for job in jobs}
     runnable = {job.name for _, jobs, _ in points.values() for job in jobs}
-    place = Location(name_of(file))
+    place = Location(name_of(files))
     if not runnable:
         message = "no job has a size, a batch and a learning rate that a spec can hold"
         reasons = [p for p in found if p.severity == "error" or p.rule == "unchecked"]
@@ -171,7 +187,8 @@ def _draft(file: File, options: Options, workload: str | None, attempt: Attempt)
         raise JobmatrixError(*reasons)
     written = [job for job in written if job.name in by_name]
     kept = [job for job in written if job.name in runnable]
-    folder = None if isinstance(file, Source) or not Path(file).is_dir() else Path(file)
+    first = files[0]
+    folder = None if isinstance(first, Source) or not Path(first).is_dir() else Path(first)
     launch = import_launch(kept, read.jobs, folder, secrets, attempt)
     # A slip in the YAML is read as GitLab reads it, so the spec inherits its effect.
     traps = {*names_of(*FILE_RULES), "node-type", "conflicting-setting", "allocation"}

@@ -103,8 +103,9 @@ def choose_workload(matrix: Matrix, wanted: str | None) -> tuple[str, list[Infer
     """Choose the workload asked for, or else the largest, and its jobs of the commonest trainer."""
     by_name = _workloads(matrix)
     if wanted is not None and wanted not in by_name:
-        message = f"the file has no workload {quoted(wanted)}"
-        raise input_error(message, hint=choose_from(wanted, [*by_name][:20]), rule="usage")
+        names = sorted(by_name, key=lambda name: wanted not in name)
+        message = f"there is no workload {quoted(wanted)}"
+        raise input_error(message, hint=choose_from(wanted, names[:20]), rule="usage")
     name = wanted or max(by_name, key=lambda name: len(by_name[name]), default="")
     jobs = by_name.get(name, [])
     trainer = commonest(job.trainer for job in jobs) if jobs else None

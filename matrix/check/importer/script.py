@@ -28,6 +28,8 @@ _FROM_THE_RUNNER = frozenset(
     ("MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "GPUS_PER_NODE")
 )
 _DIFFERS_BY_TASK = re.compile(r"\$\{?(SLURM_(PROCID|LOCALID|NODEID)|(LOCAL_|NODE_)?RANK)\b")
+_JOB_ID = re.compile(r"\$\{?SLURM_JOB_?ID\}?")
+_JOB_NAME = re.compile(r"\$\{?SLURM_JOB_NAME\}?")
 _USED_NAME = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
 _SUM = re.compile(r"\(\(.*?\)\)|\blet .*|\[\[.*?\]\]")  # in which a name needs no `$`
 _TIDIES_UP = re.compile(r"(wait|exit|popd|clear|date)\b[^\n;&|]*")  # does nothing of its own
@@ -301,6 +303,8 @@ class ScriptImporter:
         is_contained = any("--container-image" in a.flags for a in self._trace.command.allocations)
         if line.is_in_tasks and (is_contained or _DIFFERS_BY_TASK.search(text)):
             obstacle = "each task runs it, but setup lines run once and outside the container"
+        if line.acts and self._names_slurms_log(text):
+            obstacle = "it uses the log of --output or --error, which is now written elsewhere"
         if obstacle and line.acts:
             self._drop("this line", line.place, obstacle)
             return None
@@ -314,6 +318,13 @@ class ScriptImporter:
             text = text.replace(f"'${{{name}}}'", f'"${{{name}}}"')
         is_idle = re.fullmatch(r"""(export )?(\w+)="?\$\{\2(:-\$\{\2\})?\}"?""", text)
         return None if is_idle else text
+
+    def _names_slurms_log(self, text: str) -> bool:
+        sbatch = self._job.command.scheduler
+        flags = sbatch.flags if sbatch and sbatch.launcher == "sbatch" else {}
+        logs = (flags[flag].text for flag in ("--output", "-o", "--error", "-e") if flag in flags)
+        as_pattern = _JOB_NAME.sub("%x", _JOB_ID.sub("%j", text))
+        return any("%j" in log and log in as_pattern for log in logs)
 
     def _line_text(self, line: Line) -> str:
         place, text = line.place, line.place.written

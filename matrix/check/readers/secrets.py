@@ -30,6 +30,12 @@ _VALUE_FORMS = tuple(
 _FLAG_VALUE = re.compile(rf"(?:[ \t]|\\\r?\n)+(?!-){_SHELL_WORD}")
 _ONLY_A_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _NOT_SECRET = re.compile(r"\s*(true|false|none|null|\\|)\s*", re.IGNORECASE)
+# A word that asks to be replaced. A template often gives the same one to its paths too.
+_PLACEHOLDER = re.compile(
+    r"<[\w -]+>|(change|replace|fill)[_ -]?(me|this|in)|your[_ -][a-z_ -]+"
+    r"|todo|tbd|fixme|placeholder|x{3,}|\.{3}",
+    re.IGNORECASE,
+)
 # Credentials that are known by their place or their form, and have no name.
 _UNNAMED = re.compile(
     r"://[^/\s@:]*:([^/\s@$]+)@|\b(?:wandb login|Bearer) +(\w[\w.-]{15,})"
@@ -118,7 +124,8 @@ class Secrets:
         places: list[Secret] = []
         for value, name in self._names.items():
             head = value[:_SHORTEST_PREFIX]
-            if head not in text or (len(value) < _SHORTEST_UNIQUE and name not in text):
+            is_common = len(value) < _SHORTEST_UNIQUE or _PLACEHOLDER.fullmatch(value)
+            if head not in text or (is_common and name not in text):
                 continue
             pattern = re.escape(head) if head != value else rf"(?<!\w){re.escape(head)}(?!\w)"
             for found in re.finditer(pattern, text):

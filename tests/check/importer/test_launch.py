@@ -115,6 +115,30 @@ def test_what_is_dropped_is_named_with_its_line_and_fails_strict(one, change, li
     )
 
 
+def test_some_scripts_of_a_folder_are_imported_together(jobmatrix, family, write):
+    family()
+    two = ("jobs/llama_2n.sbatch", "jobs/llama_8n.sbatch")
+    [node_type] = yaml.safe_load(jobmatrix("import", *two).out)["node_types"].values()
+    assert node_type["nodes"] == [2, 8]
+    assert "no such file" in jobmatrix("import", *two, "jobs/typo.sbatch").err
+    write("other/llama_16n.sbatch", SCRIPT.format(nodes=16, more=""))
+    assert "of one folder" in jobmatrix("import", *two, "other/llama_16n.sbatch").err
+
+
+@pytest.mark.parametrize("blank", ["CHANGE_THIS", "your-value-here", "xxxx", "TODO"])
+def test_a_path_does_not_become_a_credential_that_has_the_same_placeholder(one, blank):
+    before = f"export WANDB_API_KEY={blank}; DATA={blank}"
+    _, spec = one(before=before, flags="--data-path $DATA/web")
+    assert f"--data-path {blank}/web" in spec["launch"]["command"]
+
+
+def test_a_line_that_moves_slurms_log_is_dropped_since_it_would_stop_the_job(one):
+    before = "mv logs/${SLURM_JOB_ID}.out logs/latest.out"
+    result, spec = one(directives="--output=logs/%j.out", before=before)
+    assert "setup" not in spec["launch"]
+    assert "as written, apart from 2 things not carried over" in result.err
+
+
 def test_a_value_from_the_scripts_arguments_must_be_set_before_a_job_starts(one):
     _, spec = one("DATA=$1", "--data $DATA --seed $2")
     assert spec["launch"]["setup"] == [': "${DATA:?}"']
