@@ -68,7 +68,7 @@ def format_problem(problem: Problem) -> str:
 def _underlined(place: Location, start: int) -> list[str]:
     """Quote the problem's line, cut to the part around `start`, with carets under it."""
     first = 0 if start < _EXCERPT_COLUMNS - 20 else start - 40
-    shown = place.excerpt[first : first + _EXCERPT_COLUMNS]
+    shown = place.excerpt[first : first + _EXCERPT_COLUMNS].replace("\t", " ")
     before = printable(shown[: start - first])
     marked = printable(shown[start - first :][: place.width])
     return [f"{place.line:>5} | {shown}", f"      | {' ' * len(before)}{'^' * (len(marked) or 1)}"]

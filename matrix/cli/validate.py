@@ -16,7 +16,7 @@ from matrix.cli.options import optional_count, split_list
 from matrix.cli.output import emit, emit_json, format_problem, say
 from matrix.text.limits import MAX_GPUS_PER_NODE, MAX_NODES
 from matrix.text.problem import InputError, input_error
-from matrix.text.wording import count, listing
+from matrix.text.wording import count, listing, some
 
 # For each count of `Report.unchecked`, the phrase and the noun that is counted.
 _NOT_CHECKED = {
@@ -46,21 +46,23 @@ def validate(
     ],
     spec: Annotated[
         str | None,
-        typer.Option("--spec", metavar="SPEC", help="Compare with this spec or workload."),
+        typer.Option(
+            "--spec", metavar="SPEC", help="Compare with this spec, or with a built-in one."
+        ),
     ] = None,
     fix: Annotated[
         bool, typer.Option("--fix", help="Repair jobs that contradict themselves or the spec.")
     ] = False,
     unsafe_fixes: Annotated[
         bool,
-        typer.Option("--unsafe-fixes", help="Also make repairs that rest only on other jobs."),
+        typer.Option("--unsafe-fixes", help="With --fix, also make a job agree with the majority."),
     ] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Show the fixes; write nothing.")] = False,
     changed: Annotated[
         bool,
         typer.Option(
             "--changed",
-            help="For a hook: skip files that do not train, and compare each with its folder.",
+            help="Compare each file with its folder, and report only clear problems (for hooks).",
         ),
     ] = False,
     strict: flags.Strict = False,
@@ -76,9 +78,7 @@ def validate(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option(
-            "--model", metavar="MODEL", help="Also check the layout and memory against it."
-        ),
+        typer.Option("--model", metavar="MODEL", help="Also check that this model fits each job."),
     ] = None,
 ) -> None:
     """Check the batches, learning rates and allocations of hand-written jobs.
@@ -120,12 +120,13 @@ def validate(
     if not diff:
         _write(report)
     _print(report, format, failing, aside=diff or filtering)
-    # A hook's output is read only for the sake of a problem.
-    for line in report.assumptions if report.problems or not changed else ():
+    for line in report.assumptions:
         say(line)
+    if report.skipped and not changed:
+        say(f"could not read {some(report.skipped)}")
     is_counted = report.jobs or report.passed_over or any(report.unchecked.values())
     if is_counted or len(report.problems) > len(report.unreadable):
-        say(_summary(report, "would fix" if diff else "fixed"))
+        say(_summary(report, "would fix" if diff else "fixed" if fix else None))
     if report.unreadable:
         raise typer.Exit(InputError.exit_status)
     unfixed = (*report.problems, *(report.fixed if diff else ()))
@@ -143,7 +144,7 @@ def _write(report: Report) -> None:
 
 
 def _print(report: Report, format: Format, failing: tuple[str, ...], aside: bool) -> None:
-    """`aside`: standard output holds a diff or a file, so the report goes to standard error."""
+    """Print the problems; with `aside`, to standard error, since a diff or a file is the output."""
     if format is Format.json:
         emit_json(report.to_json())
     elif format is Format.junit:
@@ -160,7 +161,8 @@ def _print(report: Report, format: Format, failing: tuple[str, ...], aside: bool
         sys.stderr.write(text) if aside else emit(text)
 
 
-def _summary(report: Report, fixed: str) -> str:
+def _summary(report: Report, fixed: str | None) -> str:
+    """The last line. `fixed` is the verb for the repairs, if any were asked for."""
     tally = Counter(problem.severity for problem in report.problems)
     found = [count(tally[kind], kind) for kind in ("error", "warning", "note") if tally[kind]]
     gaps = [
@@ -172,6 +174,8 @@ def _summary(report: Report, fixed: str) -> str:
     summary = f"{count(len(report.jobs), 'training job')}: {listing(found, 'and') or clean}"
     if report.fixed:
         summary = f"{fixed} {count(len(report.fixed), 'problem')}; {summary} left"
+    elif fixed and tally["error"] and not report.unproven:
+        summary += "; no repair is certain, so edit by hand"
     parts = [
         summary,
         f"--fix repairs {report.fixable:,}" if report.fixable else "",

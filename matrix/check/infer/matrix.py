@@ -34,7 +34,7 @@ class Matrix:
     options: Options
     jobs: Sequence[InferredJob]
     workloads: Sequence[Sequence[InferredJob]]  # the jobs that ought to agree
-    assumed: Counter[tuple[str, str]]  # how many jobs, by the guess and the flag that settles it
+    assumed: Counter[tuple[str, str]]  # how many jobs, by the guess and how to replace it
     alone: Sequence[str]  # the jobs that are compared with no other
     commands: Sequence[Invocation]  # each job's main command, whether it trains or not
     not_training: Collection[Document] = ()  # those that run a test, inference or another tool
@@ -129,11 +129,11 @@ def _without_copies(jobs: Sequence[InferredJob]) -> list[InferredJob]:
 
 def assumptions(matrices: Sequence[Matrix]) -> Iterator[str]:
     """Describe each guess once, however many of the files needed it."""
-    for (what, flag), number in sum((each.assumed for each in matrices), Counter()).items():
-        yield f"assumed {what} for {count(number, 'job')}; {flag} settles it"
+    for (what, cure), number in sum((each.assumed for each in matrices), Counter()).items():
+        yield f"assumed {what} for {count(number, 'job')}; to be sure, {cure}"
     if alone := [name for each in matrices for name in each.alone]:
-        also = f" (also for {count(len(alone) - 1, 'other job')})" if len(alone) > 1 else ""
-        yield f"assumed that no other job trains the same as {alone[0]}{also}; --spec settles it"
+        jobs = f"{len(alone):,} jobs, such as {alone[0]}" if len(alone) > 1 else alone[0]
+        yield f"found no similar job to compare with {jobs}"
 
 
 def _is_alone(workload: Sequence[InferredJob]) -> bool:
@@ -185,7 +185,7 @@ def _read_jobs(
     for (trainer, *rivals), number in tally.items():
         others = [each.name for each in rivals if _meanings(each) != _meanings(trainer)]
         though = f", though {listing(others)} fits too," if others else ""
-        guesses[f"trainer {trainer.name}{though}", "--trainer"] += number
+        guesses[f"trainer {trainer.name}{though}", "pass --trainer"] += number
     return jobs, guesses + reader.assumed
 
 

@@ -88,7 +88,7 @@ class JobReader:
 
     def __init__(self, options: Options, name_reader: NameReader) -> None:
         self._options, self._names = options, name_reader
-        self.assumed: Counter[tuple[str, str]] = Counter()  # what, and the flag that settles it
+        self.assumed: Counter[tuple[str, str]] = Counter()  # each guess, and how to replace it
 
     def read(self, command: Invocation, trainer: Trainer, is_known: bool) -> InferredJob:
         name, comment, node_labels = self._names.read(command)
@@ -125,7 +125,7 @@ class JobReader:
         _lower_micro_batch(job)
         lacks_rate = job.has_batch and settings.keys().isdisjoint(RATES)
         if lacks_rate and command.is_ci and not command.config:
-            self.assumed["a learning rate that is set elsewhere", "writing it in the job"] += 1
+            self.assumed["a learning rate that is set elsewhere", "write it in the job"] += 1
         return job
 
     def _add_unstated_size(self, job: InferredJob) -> None:
@@ -150,7 +150,8 @@ class JobReader:
                     counts |= {"nodes": 1, "gpus_per_node": total}
         elif command.is_ci and "nodes" not in job.settings:
             counts["nodes"] = named_nodes or 1
-            self.assumed["the node count in the name" if named_nodes else "1 node", "NNODES"] += 1
+            what = "the node count in the name" if named_nodes else "1 node"
+            self.assumed[what, "set NNODES"] += 1
 
     def _unstated_gpus(self, job: InferredJob, total: int | None) -> dict[str, int]:
         options, node, nodes = self._options, job.node, job.nodes
@@ -160,10 +161,10 @@ class JobReader:
         if node and (job.command.is_ci or job.command.is_generated):
             what = f"{node.name} nodes of {node.gpus} GPUs"
             if not options.spec:
-                self.assumed[what, "--node-type"] += 1
+                self.assumed[what, "pass --node-type"] += 1
             return {"gpus_per_node": node.gpus}
         if 0 < in_name <= 16 and (job.command.is_ci or "DGXNNODES" in job.command.variables):
-            self.assumed[f"{in_name} GPUs per node, as in the name", "--gpus-per-node"] += 1
+            self.assumed[f"{in_name} GPUs per node, as in the name", "pass --gpus-per-node"] += 1
             return {"gpus_per_node": int(in_name)}
         return {"gpus_per_node": total // nodes} if total and nodes and total % nodes == 0 else {}
 

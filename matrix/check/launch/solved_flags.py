@@ -163,7 +163,7 @@ class FlagCheck:
     def _shape(self) -> Iterator[Problem]:
         """Report the user's flags that build another model than the spec's."""
         flags, given, model = self.flags, self.user_flags, self.job.setup.model
-        own, hint = flags.options(flags.shape), "delete it, or change the spec's model"
+        own, hint = flags.options(flags.shape), "correct the spec's model, or delete the flag"
         for name, option in own.items():
             is_plain = option.value.isalnum()  # a pattern of layers has many spellings
             if name in given and is_plain and not same_value(given[name].value, option.value):
@@ -171,7 +171,7 @@ class FlagCheck:
         for name in flags.foreign_model_flags():
             # A switch may have no effect; a size contradicts the model's own.
             severity: Severity = "error" if given[name].value.isdecimal() else "warning"
-            yield self._problem(severity, name, f"but {model.name} is not built so", hint)
+            yield self._problem(severity, name, f"which the spec's model {model.name} lacks", hint)
         lacking = flags.unbuilt_traits()
         if lacking and self.adds_flags:
             message = f"the generated flags build {model.name} without {listing(lacking, 'and')}"

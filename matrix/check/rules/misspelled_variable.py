@@ -47,7 +47,7 @@ def _misspelled_settings(matrix: Matrix, job: InferredJob) -> Iterator[Problem]:
             # A guessed trainer is no evidence of the right name, but the other jobs' spelling is.
             has_evidence = job.trainer_is_known or matrix.peers_have_variable(right)
             edits = _rename(job, slips[0], right, proven=job.trainer_is_known)
-            doubt = "" if has_evidence else " The trainer is only a guess, which --trainer settles"
+            doubt = "" if has_evidence else " The trainer is only a guess, so pass --trainer"
             yield Problem(
                 NAME,
                 "error" if has_evidence else "warning",

@@ -43,7 +43,7 @@ def _in_config(config: Config) -> Iterator[Problem]:
             # DeepSpeed refuses any repeated key. Most YAML loaders keep the last.
             is_same = bool(value.text) and value.text == value.replaces.text  # a block has no text
             if is_same and config.format != "deepspeed":
-                message += ", with one value"
+                message += ", with the same value"
                 yield Problem(DUPLICATE, "warning", message, value.key.location, hint=hint)
             else:
                 yield Problem(DUPLICATE, "error", message, value.key.location, hint=hint)
@@ -58,7 +58,7 @@ def _duplicate(pipeline: Pipeline, matrix: Matrix, override: Override) -> Iterat
         hint = f"rename it, or the one on line {first.line}"
         yield Problem(DUPLICATE, "error", message, last.location, name, hint)
     elif same(lost, kept):
-        message, hint = f"{name} is given twice, with one value", f"delete line {last.line}"
+        message, hint = f"{name} is given twice, with the same value", f"delete line {last.line}"
         yield Problem(DUPLICATE, "warning", message, last.location, owner, hint)
     else:
         message = f"{name} is given twice, and GitLab keeps {_shown(kept)}"

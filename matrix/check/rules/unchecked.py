@@ -67,9 +67,9 @@ def _settled_later(job: InferredJob, quantity: str, severity: Severity) -> Probl
     value = job.settings[quantity]
     what, topics = ("learning rate", topics_of(quantity)) if quantity in RATES else ("batch", BATCH)
     message = f"the {what} is not checked: {value.name} is {quoted(value.text)}"
-    hint = "that is settled only when the job runs"
+    hint = "its value is known only when the job runs"
     if job.description.unread and value.text == f"${value.name}":
-        message = f"the {what} is not checked: what is not read may change {value.name}"
+        message = f"the {what} is not checked: code that is not read may change {value.name}"
     used, others = value.text.strip("${}"), job.command.variables.keys() - {value.name}
     if used.isidentifier() and (guess := job.document.suggester.hint(used, others)):
         hint += f"; {guess}"

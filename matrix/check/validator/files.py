@@ -40,7 +40,7 @@ class Inputs:
         self.named: set[str] = set()
         self.context: set[str] = set()  # read only for comparison
         self._unreadable: set[str] = set()  # of the files that were only found
-        self._has_spec, self._is_hook = False, changed
+        self._has_spec, self.is_hook = False, changed
         self._settings = SettingsFinder()
         self._roots: dict[str, Path] = {}  # of the files that were found: the directory given
         self._sources: dict[str, Source] = {}
@@ -60,9 +60,9 @@ class Inputs:
         self.context = {source.name for key, source in self._sources.items() if key not in given}
 
     @property
-    def unreadable(self) -> int:
-        """How many of the files that were found could not be read."""
-        return len(self._unreadable - self.context)
+    def unreadable(self) -> list[str]:
+        """The files that were found, but could not be read."""
+        return sorted(self._unreadable - self.context)
 
     def read(self, options: Options, edited: Mapping[str, Source]) -> list[Matrix]:
         """Read a matrix for each CI file, and one for the scripts and configs of each folder."""
@@ -98,6 +98,15 @@ class Inputs:
     def is_given(self, document: Document) -> bool:
         return document.source.name not in self.context
 
+    def has_unread_siblings(self, matrix: Matrix) -> bool:
+        """Whether a script was named without the other scripts of its folder."""
+        document = matrix.documents[0]
+        path = Path(document.source.name)
+        if document.format != "shell" or document.source.name not in self.named:
+            return False
+        siblings = (each for each in path.parent.glob(f"*{path.suffix}") if may_hold_jobs(each))
+        return path.is_file() and any(os.path.realpath(s) not in self._sources for s in siblings)
+
     def given_as(self, matrix: Matrix) -> str:
         """The directory in which it was found, or else its own name."""
         return str(self._roots.get(matrix.documents[0].source.name, matrix.name))
@@ -129,7 +138,7 @@ class Inputs:
             if problem.rule == "unchecked":
                 return self._has_spec or home in self.named or matrix.name in self.named
             is_doubtful = problem.job in guessed or problem.rule in _MAY_BE_MEANT
-            return problem.severity == "error" or not (self._is_hook and is_doubtful)
+            return problem.severity == "error" or not (self.is_hook and is_doubtful)
 
         return list(filter(is_wanted, problems))
 

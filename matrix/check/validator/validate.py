@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -59,6 +59,7 @@ class Report:
     # are any, also the "configs" that were not found, and "files" and "parts" that were not read.
     unchecked: Mapping[str, int] = field(default_factory=dict)
     passed_over: Mapping[str, int] = field(default_factory=dict)  # files with no job, by their kind
+    skipped: tuple[str, ...] = ()  # the files of a directory that could not be read
     secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)
 
     def to_json(self) -> dict[str, object]:
@@ -184,10 +185,13 @@ def _report(
     failures = tuple(dict.fromkeys(each for some in inputs.failures.values() for each in some))
     problems: list[Problem] = []
     fixable: dict[tuple[str, int], Problem] = {}
+    explained = []  # the matrices whose guesses are told; for a hook, only those with a problem
     for matrix in matrices:
         ignored_here = {*ignored, *inputs.ignored_rules(matrix)}
         found = inputs.wanted(matrix, check_matrix(matrix, ignored_here))
         problems += found
+        if found or not inputs.is_hook:
+            explained.append(matrix)
         for problem in repairable(matrix, found):  # two files may include the same third
             fixable.setdefault((problem.edits[0].file, problem.edits[0].start), problem)
     jobs = [job for matrix in matrices for job in matrix.jobs if inputs.is_given(job.document)]
@@ -201,19 +205,24 @@ def _report(
     report = Report(
         jobs=tuple(as_solved(job, setups[job]) or job for job in jobs),
         problems=(*failures, *dict.fromkeys(problems)),
-        assumptions=tuple(
-            f"{name}: {line}"
-            for name, group in group_by(matrices, inputs.given_as).items()
-            for line in assumptions(group)
-        ),
+        assumptions=tuple(_assumptions(explained, inputs)),
         files=tuple(job.document.source.name for job in jobs),
         unreadable=failures,
         fixable=sum(map(is_proven, fixable.values())),
         unproven=tuple(problem for problem in fixable.values() if not is_proven(problem)),
         unchecked=_unchecked(jobs, problems) | _unread(matrices, jobs, inputs),
         passed_over=dict(inputs.passed_over),
+        skipped=tuple(inputs.unreadable),
     )
     return report, list(fixable.values())
+
+
+def _assumptions(matrices: list[Matrix], inputs: Inputs) -> Iterator[str]:
+    """Say what was guessed, and which jobs were not compared, once for each path given."""
+    for name, group in group_by(matrices, inputs.given_as).items():
+        yield from (f"{name}: {line}" for line in assumptions(group))
+        if any(m.jobs and not m.options.spec and inputs.has_unread_siblings(m) for m in group):
+            yield f"{name}: not compared with the folder's other scripts; --changed does that"
 
 
 def _unchecked(jobs: list[InferredJob], problems: list[Problem]) -> dict[str, int]:
@@ -232,7 +241,7 @@ def _unread(matrices: list[Matrix], jobs: list[InferredJob], inputs: Inputs) -> 
     gaps += [gap for job in jobs for gap in job.description.unread]
     counts = {
         "configs": len({path.text for job in jobs for path in job.missing_configs}),
-        "files": inputs.unreadable,
+        "files": len(inputs.unreadable),
         "parts": len({(gap.place.source.name, gap.place.start) for gap in gaps}),
     }
     return {what: number for what, number in counts.items() if number}

@@ -48,7 +48,7 @@ def test_jobs_with_other_config_files_are_not_repaired():
 
 
 def test_a_job_that_is_compared_with_none_is_named():
-    said = "assumed that no other job trains the same as t-n8-new; --spec settles it"
+    said = "found no similar job to compare with t-n8-new"
     assert f"ci.yml: {said}" in check(last_differs("t-n1 t-n2 t-n8-new")).assumptions
 
 

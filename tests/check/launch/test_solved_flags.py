@@ -120,7 +120,7 @@ def of_model(trainer, flags, model="llama3-8b", phases=({},), **keys):
         ),
         ("megatron", "--num-query-groups 4", "error"),
         ("megatron", "--max-position-embeddings 1024", "but seq_len is 2,048"),
-        ("megatron", "--num-experts 8", "error: the command has --num-experts 8, but llama3-8b"),
+        ("megatron", "--num-experts 8", "error: the command has --num-experts 8, which the spec"),
         ("megatron", "--expert-model-parallel-size 4", "is solved for ep 1"),
         ("megatron", "--context-parallel-size 2", "is solved for cp 1"),
         ("megatron", "--num-layers-per-virtual-pipeline-stage 2", "is solved for vpp 1"),

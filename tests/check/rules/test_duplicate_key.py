@@ -15,7 +15,7 @@ def test_a_variable_twice_is_the_only_message():
 
 def test_twice_with_one_value_is_harmless():
     assert (
-        "one value" in only(check(SOUND + '    LR: "1e-3"\n'), "duplicate-key", "warning").message
+        "same value" in only(check(SOUND + '    LR: "1e-3"\n'), "duplicate-key", "warning").message
     )
 
 

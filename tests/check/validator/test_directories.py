@@ -40,6 +40,39 @@ def test_a_changed_file_is_compared_with_its_siblings(family, jobmatrix):
     assert jobmatrix("validate", "--changed", "runs/gpt-n2.sbatch").status == 0
 
 
+def test_a_script_named_alone_says_that_its_siblings_were_not_compared(family, jobmatrix):
+    said = "not compared with the folder's other scripts"
+    assert said in jobmatrix("validate", "runs/gpt-n4.sbatch").err
+    assert said not in jobmatrix("validate", *map(str, family.values())).err
+    assert said not in jobmatrix("validate", "runs").err
+
+
+def test_a_hook_tells_only_the_guesses_behind_its_problems(family, jobmatrix, write):
+    family[4].write_text(script(4, steps=4))
+    write("other/bert.sbatch", script(2))
+    result = jobmatrix("validate", "--changed", "runs/gpt-n4.sbatch", "other/bert.sbatch")
+    assert "runs: assumed trainer" in result.err
+    assert "other/" not in result.err
+
+
+def test_a_found_file_that_cannot_be_read_is_named(family, jobmatrix, write):
+    write("runs/broken.yaml", "a: [")
+    assert "could not read runs/broken.yaml" in jobmatrix("validate", "runs").err
+
+
+def test_fix_says_when_it_has_no_repair(jobmatrix, write):
+    command = "pretrain_gpt.py --micro-batch-size 1 --global-batch-size 4 --lr 1e-4"
+    write("a.sh", f"torchrun --nproc_per_node 8 {command}\n")
+    assert "no repair is certain" in jobmatrix("validate", "a.sh", "--fix").err
+    assert "no repair" not in jobmatrix("validate", "a.sh").err
+
+
+def test_a_tab_in_a_quoted_line_is_shown_as_a_space(jobmatrix, write):
+    command = "pretrain_gpt.py --micro-batch-size 1\t--global-batch-size 4 --lr 1e-4"
+    write("a.sh", f"torchrun --nproc_per_node 8 {command}\n")
+    assert "size 1 --global" in jobmatrix("validate", "a.sh").out
+
+
 @pytest.mark.parametrize("saved", [lambda t: t, lambda t: "\ufeff" + t.replace("\n", "\r\n")])
 def test_a_repair_keeps_the_mode_and_the_line_ends(family, jobmatrix, saved):
     family[4].write_bytes(saved(script(4).replace("1e-4", "7e-4")).encode())
@@ -68,7 +101,7 @@ def test_a_folder_becomes_a_spec_whose_scripts_validate(family, jobmatrix):
 def test_a_guess_is_told_once_for_the_whole_directory(family, write, tmp_path):
     write("other/bert.sbatch", script(2))
     [line] = validate(tmp_path).assumptions
-    assert line == f"{tmp_path}: assumed trainer hf for 4 jobs; --trainer settles it"
+    assert line == f"{tmp_path}: assumed trainer hf for 4 jobs; to be sure, pass --trainer"
 
 
 def test_a_script_for_each_node_is_not_named_after_a_node_count(write, tmp_path):

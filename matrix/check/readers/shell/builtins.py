@@ -399,7 +399,9 @@ class Builtins(Interpreter):
                         name, (Piece(f"${name}", self.place, UNSET),), self.place, is_exported
                     )
             elif not _TOOL_SCRIPT.search(shown(words[0])):
-                self._lose_sight(f"{quoted(shown(words[0]))} is not in the project, or not known")
+                self._lose_sight(
+                    f"{quoted(shown(words[0]))} is not in the project, or has no fixed path"
+                )
             return True
         outer = self.state.arguments
         self.state.arguments = tuple(words[1:]) or outer
@@ -430,7 +432,8 @@ class Builtins(Interpreter):
         return status
 
     def _lose_sight(self, reason: str) -> None:
-        self.unread.append(Gap(reason, self.place, "variables from before it are not known after"))
+        hint = "it may change any variable, so those set before it count as unknown"
+        self.unread.append(Gap(reason, self.place, hint))
         variables = self.state.variables
         self.budget.spend(len(variables), self.place)
         self.state.blind = True
