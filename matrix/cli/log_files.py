@@ -110,7 +110,7 @@ class LogReader:
         self._due = time.monotonic() + QUIET_S
 
     def read(self, name: str) -> Log:
-        """A file, or standard input for `-`. Raises InputError."""
+        """Read a log from a file, or from standard input for `-`. Raises InputError."""
         self._opened += 1
         try:
             with (
@@ -128,7 +128,7 @@ class LogReader:
     @contextmanager
     def _progress(self, name: str, file: io.BufferedReader) -> Iterator[Callable[[int], None]]:
         size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-        place = f" (log {self._opened:,} of {self._logs:,})" * (self._logs > 1)
+        place = f" (log {self._opened:,} of {self._logs:,})" if self._logs > 1 else ""
         on_terminal = sys.stderr.isatty()
         total, drawn = 0, False
 
@@ -140,7 +140,8 @@ class LogReader:
             self._due = time.monotonic() + _PROGRESS_EVERY_S[on_terminal]
             share = f", {min(file.tell() / size, 1):.0%}" if size else ""
             line = f"reading {name}{place}: {total / 1e6:,.0f} MB{share}"
-            if drawn := on_terminal:
+            if on_terminal:
+                drawn = True
                 print(f"\r{printable(line)}\x1b[K", end="", file=sys.stderr, flush=True)
             else:
                 say(line)

@@ -56,7 +56,8 @@ def logs(
         for entry in entries:
             prefix = f"{entry.receipt.name} | " if len(entries) > 1 else ""
             own = [Followed(replace(entry.receipt, log=log), prefix) for log in entry.logs]
-            if not any([reader.show_new_output() for reader in own]):  # noqa: C419
+            had_output = [reader.show_new_output() for reader in own]
+            if not any(had_output):
                 say(f"{entry.receipt.name} has no output yet")
             readers += own[-1:]
         if follow:

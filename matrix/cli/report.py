@@ -113,7 +113,9 @@ def _selected(results: list[JobResult], patterns: Sequence[str] | None) -> list[
             raise usage_error(
                 f"--job: no job is called {quoted(pattern)}", choose_from(pattern, names)
             )
-    return [r for r in results if any(fnmatchcase(r.name, pattern) for pattern in patterns or "*")]
+    if not patterns:
+        return results
+    return [r for r in results if any(fnmatchcase(r.name, pattern) for pattern in patterns)]
 
 
 def _print(results: list[JobResult], problems: list[Problem], form: str, tolerance: float) -> None:

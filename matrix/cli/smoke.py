@@ -33,7 +33,7 @@ _STEP_LINE = "have it print `jobmatrix: step=N global_batch=N` after each step"
 
 
 def solve_smoke(solution: Solution, evidence: Evidence) -> tuple[Solution, list[SmokeTest]]:
-    """The smoke test of jobs that could be submitted. Raises NoSolution for others."""
+    """Make the short jobs of a smoke test. Raises NoSolution if the real ones cannot run."""
     solution = launchable(solution)
     short, tests = smoke_tests(solution, evidence)
     if intrusions := check_smoke_directory(short):
@@ -65,7 +65,7 @@ def follow_smoke(submitted: Submitted, tests: Sequence[SmokeTest], *, as_json: b
 
 
 def _wait(submitted: Submitted) -> list[JobStatus]:
-    """Ctrl-C and SIGTERM cancel the jobs, since nobody would read their verdict."""
+    """Wait for the jobs to end. Ctrl-C and SIGTERM cancel them."""
 
     def stop_overruns(status: SubmissionStatus) -> None:
         if overruns := [job.receipt for job in status.jobs if job.is_live and has_overrun(job)]:
@@ -93,7 +93,7 @@ def _half(job: Job, statuses: dict[str, JobStatus]) -> Half:
 def _once_for_each_job(
     pairs: Iterable[tuple[SmokeTest, Verdict]],
 ) -> list[tuple[SmokeTest, Verdict]]:
-    """Runs that branch from one phase have each tested it. A failure among them stands."""
+    """Keep one verdict for a phase that several branches have tested, a failed one if any."""
     by_name: dict[str, tuple[SmokeTest, Verdict]] = {}
     for test, verdict in pairs:
         if test.job.name not in by_name or verdict.cause:

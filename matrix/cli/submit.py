@@ -153,7 +153,7 @@ def submit(
 
 
 def runner_jobs(solution: Solution) -> list[Job]:
-    """The jobs as the spec's back end takes them: from the same scripts that `render` writes."""
+    """Turn solved jobs into the runner's, through the same scripts that `render` writes."""
     matrix, handover = Launched.of(solution), HANDOVERS[solution.spec.backend]
     return [
         read_job(

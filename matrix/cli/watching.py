@@ -27,7 +27,10 @@ def watch(
     jobs: Sequence[Entry] | None = None,
     on_update: Callable[[SubmissionStatus], None] = lambda _: None,
 ) -> SubmissionStatus:
-    """Show progress bars on a terminal, and elsewhere each change of state. Returns the end."""
+    """Follow the jobs until all have ended, and return their final status.
+
+    A terminal gets progress bars. Anything else gets a line for each change of state.
+    """
     updates = _updates(submission, jobs)
     if not sys.stdout.isatty():
         said: dict[str, str] = {}
@@ -50,7 +53,7 @@ def watch(
 
 
 def follow_with_bars(submission: Submission, jobs: Sequence[Followed]) -> bool:
-    """Do as the runner's `follow`, but show the jobs' progress in place of their logs."""
+    """Follow the jobs with progress bars in place of their logs. True if all completed."""
     ids = {job.receipt.job_id: job for job in jobs}
     status = watch(submission, [e for e in roster(submission) if e.receipt.job_id in ids])
     for job in status.jobs:

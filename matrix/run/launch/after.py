@@ -24,6 +24,7 @@ def after_launches(solution: Solution, training: list[JobLaunch]) -> list[JobLau
 
 
 def _launch(solution: Solution, job: AfterJob, followed: JobLaunch) -> JobLaunch:
+    """Make one `after` job's launch from that of the training job which it follows."""
     request, trained, command = solution.requests[followed.name], followed.plan, job.entry.command
     # A limit that came from the estimate of training says nothing about this job.
     limit_min = request.time_limit_min or request.group.max_time_min
@@ -65,8 +66,10 @@ def _variables(
     `validate` takes this for a training job.
     """
     follows, trainer = job.follows, job.follows.trainer
-    told = {setting.variable for setting in (*trainer.settings, *trainer.schedule_settings)}
-    dropped = {*told, *_TRAINING_ONLY} - {*wanted, *settings.values()}
+    trainer_variables = {
+        setting.variable for setting in (*trainer.settings, *trainer.schedule_settings)
+    }
+    dropped = {*trainer_variables, *_TRAINING_ONLY} - {*wanted, *settings.values()}
     variables = {name: text for name, text in follows.variables.items() if name not in dropped}
     variables |= {
         settings["nodes"]: str(job.nodes),

@@ -14,7 +14,7 @@ from matrix.trainers.flags import TrainerFlags
 
 @dataclass(frozen=True)
 class Arguments:
-    """Each field is the LaunchPlan's of the same name, so its text expands."""
+    """The trainer's flags, variables and config file, as the LaunchPlan fields of these names."""
 
     flags: tuple[str, ...] = ()
     resume_flags: tuple[str, ...] = ()
@@ -29,6 +29,7 @@ def plan_word(word: str) -> str:
 
 
 def arguments(spec: Spec, job: Job) -> Arguments:
+    """Work out what the job's trainer gets in addition to the user's command."""
     launch, context = spec.launch, trainer_context(spec, job)
     flags: list[str] = []
     resume_flags: list[str] = []

@@ -19,7 +19,10 @@ _IN_DOUBLE_QUOTES = re.compile(r'\\([$`"\\\n])|\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\
 
 
 def first_command(solution: Solution, job: Job) -> list[str] | None:
-    """None for a launch.script. What only the running job knows stays as `$NAME`."""
+    """Return the trainer's full command on its first attempt, or None for a launch.script.
+
+    A variable that only the running job knows stays as `$NAME`.
+    """
     spec = solution.spec_of(job)
     launch = spec.launch
     if not launch.command:
@@ -31,8 +34,8 @@ def first_command(solution: Solution, job: Job) -> list[str] | None:
         if not isinstance(text, Expanded) and not re.search(rf"\b{name}\+?=", setup)
     }
     known["JOBMATRIX_SAVED_STEP"] = str(job.first_step)
-    told = arguments(spec, job)
-    flags = (*told.flags, *(told.resume_flags if job.first_step else ()))
+    added = arguments(spec, job)
+    flags = (*added.flags, *(added.resume_flags if job.first_step else ()))
     typed = _words(launch.command, known) if isinstance(launch.command, str) else launch.command
     return [*typed, *(Template(word).safe_substitute(known) for word in flags)]
 

@@ -6,7 +6,7 @@ from matrix.plan.solver.solve import solve_moved
 from matrix.plan.spec.types import Spec
 from matrix.run.runner.directories import Destination
 from matrix.run.runner.record import RunRecord, load_record, recorded_runs
-from matrix.run.runner.resume import held_layout
+from matrix.run.runner.resume import checkpoint_layout
 from matrix.trainers import behaviour_of
 
 Remainder = tuple[str, tuple[tuple[str, str | int], ...]]  # the next phase, and what it must keep
@@ -29,12 +29,13 @@ def solve_remainder(spec: Spec, evidence: Evidence, destination: Destination) ->
 
 
 def _remainder(spec: Spec, record: RunRecord) -> Remainder | None:
+    """Find the run's first unfinished phase, and the layout values that it has to keep."""
     fixed = behaviour_of(spec.trainer).fixed_on_resume
     finished = {phase.name for phase in record.phases if phase.finished}
     before = ""
     for phase in spec.phases:
         if phase.name not in finished:
-            layout = held_layout(record, phase.name, before if phase.continues else "")
+            layout = checkpoint_layout(record, phase.name, before if phase.continues else "")
             held = {k: int(v) if v.isdecimal() else v for k, v in layout.items() if k in fixed}
             return phase.name, tuple(held.items())
         before = phase.name

@@ -67,13 +67,14 @@ def submissions_root(spec: Spec) -> str:
 def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
     spec, parent = solution.spec_of(job), solution.requests[job.name].parent
     launch, behaviour = spec.launch, behaviour_of(job.trainer)
-    told = arguments(spec, job) if launch.command else Arguments()
+    added = arguments(spec, job) if launch.command else Arguments()
     settings = {s.holds: s.variable for s in job.trainer.settings if s.variable in job.variables}
     choices = {key: getattr(job.training, key) for key in ("precision", "optimizer", "sharding")}
     context = trainer_context(spec, job)
     progress = (launch.progress or behaviour.progress).strip() if job.steps else ""
     hang_min = spec.policy.hang_timeout_min
-    passed = {word.partition("=")[0] for word in told.flags}
+    whole_gib = int(job.checkpoint_gib or 0)
+    passed = {word.partition("=")[0] for word in added.flags}
     return LaunchPlan(
         root=submissions_root(spec),
         phase=job.phase,
@@ -96,26 +97,26 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
         save_s="$JOBMATRIX_SAVE_S" if job.restarts else "",
         save_signal=job.trainer.save_signal if job.restarts else "",
         hang_timeout="" if hang_min is None else str(hang_min * 60),
-        needs_gib=str(int(job.checkpoint_gib or 0) or "") if context.saves else "",
+        needs_gib=str(whole_gib) if whole_gib and context.saves else "",
         launcher=launcher,
         snapshot=launch.snapshot,
         script=launch.script or "",
         image=launch.image or "",
         mounts=launch.mounts,
-        over_image=tuple(_over_image(launch, job, told)) if launch.image else (),
+        over_image=tuple(_over_image(launch, job, added)) if launch.image else (),
         defaults=dict(job.trainer.environment) if launch.command else {},
         setup=_setup(launch, job),
-        environment=told.environment,
-        file_name=told.file_name,
-        file=told.file,
+        environment=added.environment,
+        file_name=added.file_name,
+        file=added.file,
         command=_command(launch),
-        flags=told.flags,
-        resume_flags=told.resume_flags,
+        flags=added.flags,
+        resume_flags=added.resume_flags,
     )
 
 
 def _last_step(job: Job, variable: str) -> str:
-    """The trainer's own variable where that holds it, so that an override applies."""
+    """Give the last step as the trainer's variable if one holds it, so that overrides apply."""
     text = str(job.last_step or "")
     return f"${variable}" if text and job.variables.get(variable) == text else text
 
@@ -132,7 +133,10 @@ def _command(launch: Launch) -> str:
 
 
 def _spec_variables(solution: Solution, job: Job) -> Iterator[str]:
-    """Those that are part of what trains. A node type's belong to the place, and move with it."""
+    """List the spec's variables that go into the run record.
+
+    A node type's variables are left out, since they may change when the run moves.
+    """
     request = solution.requests[job.name]
     given = {**solution.spec.variables, **request.phase.variables}
     for name, text in job.variables.items():
@@ -141,12 +145,12 @@ def _spec_variables(solution: Solution, job: Job) -> Iterator[str]:
             yield f"{name}={text}" if isinstance(text, Expanded) else name
 
 
-def _over_image(launch: Launch, job: Job, told: Arguments) -> Iterator[str]:
-    """An image's own variables win over the job's, unless they are named."""
+def _over_image(launch: Launch, job: Job, added: Arguments) -> Iterator[str]:
+    """List the variables whose value in the job must win over the container image's."""
     exported = {name: Expanded(text) for name, text in _EXPORT.findall("\n".join(launch.setup))}
     values = {**job.variables, **exported}
     # One that extends the host's value, as PATH does, would hide the image's programs.
     names = [k for k, v in values.items() if not (isinstance(v, Expanded) and k in v.names)]
     yield from dict.fromkeys(
-        [*names, *job.trainer.environment, *told.environment, *_SET_BY_THE_RUNNER]
+        [*names, *job.trainer.environment, *added.environment, *_SET_BY_THE_RUNNER]
     )

@@ -1,1 +1,1 @@
-"""Training logs -> findings, and the measurements among them."""
+"""Read training logs: their failures, progress, speed and memory."""

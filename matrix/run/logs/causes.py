@@ -53,7 +53,10 @@ def first_causes(attempt: Attempt, others: Iterable[Finding] = ()) -> list[Findi
 
 
 def _remoteness(failure: Finding) -> int:
-    """0 for a rank's own failure, 1 for a broken connection, and 2 for waiting in vain."""
+    """Rank how likely a failure is to be only an effect of another.
+
+    It is 0 for a rank's own failure, 1 for a broken connection, and 2 for a wait that timed out.
+    """
     if failure.kind == "network":
         return 1
     awaits_ranks = failure.kind == "world-size" and "expected" in failure.figures
@@ -107,7 +110,7 @@ def unexplained_crash(attempt: Attempt, *, ends_in_traceback: bool) -> Finding |
 
 
 def as_missing_ranks(failure: Finding, log: Log, job: SetupKey | None) -> Finding:
-    """Blame the launcher for a refused batch or layout, if other ranks started than were meant."""
+    """Report a refused batch or layout as a wrong number of ranks, if that explains it."""
     figures, launched = failure.figures, log.printed.get("ranks_per_node")
     name = "dp" if failure.kind == "batch-mismatch" else "world_size"
     if failure.kind not in ("batch-mismatch", "layout") or name not in figures:

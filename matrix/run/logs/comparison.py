@@ -103,7 +103,7 @@ def _what_trains(job: LoggedJob) -> Hashable:
 
 
 def check_losses(results: Sequence[JobResult], tolerance: float) -> Iterator[Problem]:
-    """Report each job whose loss departs from that of jobs that train the same in every phase."""
+    """Report each job whose loss is far from the same job's on other hardware or layouts."""
     groups = defaultdict(list)
     for result in results:
         is_comparable = result.status == "completed" and result.earlier_phases is not None
@@ -117,19 +117,20 @@ def check_losses(results: Sequence[JobResult], tolerance: float) -> Iterator[Pro
 def _check_peers(peers: list[JobResult], tolerance: float) -> Iterator[Problem]:
     """Compare each loss with the median job's. Of two jobs, the lower loss is believed."""
     losses = _mean_final_losses(peers)
-    usual_loss = median_low(losses)
-    usual = peers[losses.index(usual_loss)]
+    median_loss = median_low(losses)
+    median_job = peers[losses.index(median_loss)]
     for loss, result in zip(losses, peers, strict=True):
-        result.loss_deviation = deviation = loss / usual_loss - 1
+        result.loss_deviation = deviation = loss / median_loss - 1
         if abs(deviation) > tolerance:
             message = (
                 f"the loss of {result.name} is {abs(deviation):.1%}"
-                f" {'above' if deviation > 0 else 'below'} that of {usual.name}, the median of"
-                f" {count(len(peers), 'job')} that should agree; {tolerance * 100:g}% is allowed"
+                f" {'above' if deviation > 0 else 'below'} that of {median_job.name}, the median"
+                f" of {count(len(peers), 'job')} that should agree;"
+                f" {tolerance * 100:g}% is allowed"
             )
             hint = (
-                f"{loss:.5g} against {usual_loss:.5g}, over the last tenth of the steps; check its"
-                " data, seed and gradient averaging, or raise --loss-tolerance"
+                f"{loss:.5g} against {median_loss:.5g}, over the last tenth of the steps;"
+                " check its data, seed and gradient averaging, or raise --loss-tolerance"
             )
             place = Location(result.runs[-1].log.file)
             yield Problem("loss", "error", message, place, result.name, hint)

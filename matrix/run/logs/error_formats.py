@@ -166,7 +166,7 @@ def _read_bfc_allocator(log: Log, match: Match) -> None:
 
 
 def _read_statistic(log: Log, match: Match) -> None:
-    """The table that the allocator prints some way below its complaint."""
+    """Read a row of the table that TensorFlow's allocator prints below its error."""
     if (oom := log.attempt.failures.get("oom")) and oom.source == TENSORFLOW:
         oom.figures.setdefault(_STATISTICS[match[1]], int(match[2]) / 2**30)
 
@@ -181,7 +181,10 @@ def _read_tensor(log: Log, match: Match) -> None:
 
 
 def _read_status(log: Log, match: Match) -> None:
-    """A kernel's error, or XLA's. Neither names the allocator, whose own complaint comes first."""
+    """Read an out-of-memory error of a TensorFlow kernel or of XLA.
+
+    Neither names the allocator, whose own error comes first and is believed.
+    """
     if "host-oom" not in log.attempt.failures and _RAISED(status := before(match)):
         kind = "host-oom" if "device:CPU" in status else "oom"
         log.fail(_failure(log, match, kind, TENSORFLOW, requested_gib=_gib(_STATUS_SIZE(match[1]))))
@@ -205,7 +208,7 @@ _NEARBY = 600  # characters
 
 
 def _read_memory_error(log: Log, match: Match) -> None:
-    """The last line of a traceback, but no `except` or `raise` in the source that it quotes."""
+    """Read a MemoryError that ends a traceback, but not one in quoted source code."""
     text = before(match)
     if text.endswith(("_Array", ": ")) or _ONLY_PREFIXES.fullmatch(text):
         log.fail(_failure(log, match, "host-oom", "Python"))

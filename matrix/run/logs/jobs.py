@@ -142,7 +142,10 @@ class SpecJobs:
         return self.current.get(name) or self.unmeasured.get(name)
 
     def identify(self, log: Log, name: str | None) -> LoggedJob:
-        """The job of a log: the one that its own line names, or the user. Raises InputError."""
+        """Find a log's job, from its job line or from the name that the user gave.
+
+        Raises InputError.
+        """
         try:
             named = named_in_log(log, self.spec)
         except InputError:
@@ -170,7 +173,7 @@ class SpecJobs:
         return job.to_setup(like) if like and like.can_estimate else None
 
     def difference(self, job: SetupKey) -> str:
-        """How a job differs from the nearest of the spec's, if it is comparable with none."""
+        """Say how a job differs from the nearest of the spec's. Empty if one is comparable."""
         differences = [
             [
                 f"{key} was {was or 'unset'}, and is {now or 'unset'}"

@@ -44,7 +44,7 @@ class Finding:
 
     @property
     def place(self) -> str:
-        """` (rank 3 on n01)`, to end a message with."""
+        """The rank and node, as the end of a message: ` (rank 3 on n01)`."""
         words = []
         if self.rank is not None:
             words.append(f"rank {self.rank}")
@@ -148,7 +148,7 @@ class Log:
                 progress.restart(len(self.attempts) - 1)
 
     def fail(self, failure: Finding) -> Finding:
-        """Keep a failure. Every rank repeats it, so the first stands unless another says more."""
+        """Add a failure. The first of its kind is kept, unless a later one has more figures."""
         first = self.attempt.failures.setdefault(failure.kind, failure)
         if len(failure.figures) + bool(failure.node) > len(first.figures) + bool(first.node):
             self.attempt.failures[failure.kind] = failure
@@ -184,7 +184,7 @@ class Log:
             progress.add(self.line, step, loss, lr)
 
     def wants_time(self, source: str) -> bool:
-        """Whether this step is in the sample of those to `time_step`."""
+        """Whether this step's time is sampled, and so should be passed to `time_step`."""
         return source not in self.step_times or self.step_times[source].wants()
 
     def time_step(self, source: str, step: int | None, /, **figures: float | None) -> None:

@@ -38,7 +38,10 @@ def explain_oom(finding: Finding, job: SetupKey | None, trainer: Trainer | None)
 
 
 def _cause(figures: Mapping[str, float], source: str) -> str | None:
-    """Blames waste only if it is large, and the request would have been met without it."""
+    """Name the cause of running out of memory, or None if the log lacks the figures.
+
+    Wasted memory is blamed only if it is large, and the request would have been met without it.
+    """
     if not {"requested_gib", "capacity_gib", "allocated_gib"} <= figures.keys():
         return None
     short_gib = figures["requested_gib"] - figures.get("free_gib", 0)
@@ -51,7 +54,7 @@ def _cause(figures: Mapping[str, float], source: str) -> str | None:
 
 
 def _foreign_gib(figures: Mapping[str, float]) -> float:
-    """Held outside the allocator, and by no context of this process."""
+    """The memory that others hold: it is outside this process's allocator and CUDA context."""
     own_gib = CONTEXT_GIB
     if "process_gib" in figures and "reserved_gib" in figures:
         own_gib = min(own_gib, max(figures["process_gib"] - figures["reserved_gib"], 0))
@@ -59,7 +62,10 @@ def _foreign_gib(figures: Mapping[str, float]) -> float:
 
 
 def _idle_gib(figures: Mapping[str, float], source: str) -> float:
-    """Held by the allocator, and in no tensor. TensorFlow's takes its whole limit at the start."""
+    """The memory that the allocator holds but no tensor uses.
+
+    TensorFlow's allocator takes its whole limit at the start.
+    """
     held_gib = figures.get("capacity_gib" if source == TENSORFLOW else "reserved_gib", 0)
     return held_gib - figures["allocated_gib"]
 

@@ -1,4 +1,4 @@
-"""Find a log's progress, speed and peak memory, in the lines of the program that tells best."""
+"""Find a log's progress, speed and peak memory, each from the most reliable source in it."""
 
 from dataclasses import replace
 

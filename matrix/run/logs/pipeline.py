@@ -16,7 +16,7 @@ LOG_SUFFIX = re.compile(r"\.(log|out)(\.gz)?$", re.IGNORECASE)
 
 
 def find_logs(names: Iterable[str]) -> dict[str, bool]:
-    """Replace each folder by the logs in it. A file's value is whether it was found that way."""
+    """List the named logs, and those in the named folders. Each maps to whether it was in one."""
     found: dict[str, bool] = {}
     for name in names:
         if os.path.isdir(name):  # noqa: PTH112 - unlike Path, it takes any text

@@ -125,7 +125,7 @@ def _plain(text: str) -> str:
 
 
 def _blocks(log: Log, file: io.BufferedReader) -> Iterator[tuple[str, str]]:
-    """Each block, and the start of the next. It ends at a line's end, unless the line is huge."""
+    """Yield each block of text with the start of the next. Only a huge line is split."""
     decoder, checksum, ahead = None, 0, ""
     for data in _chunks(log, file):
         # A log that was truncated while its job wrote on starts with zero bytes.

@@ -21,7 +21,7 @@ from matrix.text.wording import count, listing, quoted
 
 
 def parse_percentage(text: str) -> float:
-    """`10%` is 0.1. Raises ValueError with the reason."""
+    """Read a percentage as a fraction: `10%` is 0.1. Raises ValueError with the reason."""
     percent = parse_decimal(text.strip().removesuffix("%"))
     if percent < 0:
         raise ValueError(f"{quoted(text)} is below 0")
@@ -49,7 +49,7 @@ def step_times(runs: Sequence[Run]) -> list[float]:
 
 def slowdown(step_s: float, recorded_s: float) -> float:
     # To the precision of the file, so that no log is slower than itself.
-    return round(step_s / recorded_s - 1, 5) + 0.0
+    return round(step_s / recorded_s - 1, 5) + 0.0  # adding 0.0 turns -0.0 into 0.0
 
 
 def compared_with_records(run: Diagnosis, jobs: SpecJobs) -> Diagnosis:
@@ -110,7 +110,7 @@ def check_runs(
             problems.append(run.problem("record", message, hint=hint))
             continue
         if most_slowdown is not None:
-            problems += filter(None, [_gate(run, most_slowdown)])
+            problems += filter(None, [_check_slowdown(run, most_slowdown)])
             if is_slow(run, most_slowdown):
                 continue
         outcome = _to_record(run, run.job, jobs) if record else None
@@ -122,12 +122,12 @@ def check_runs(
 
 
 def is_slow(run: Diagnosis, most: float) -> bool:
-    """Whether a run is over the limit. If it became the record, trying again would pass."""
+    """Whether a run exceeds --max-slowdown. Such a run is not recorded, or a retry would pass."""
     is_sound = Run(status=run.status).is_sound
     return is_sound and bool(run.speed and run.speed.figures.get("slowdown", 0) > most)
 
 
-def _gate(run: Diagnosis, most: float) -> Problem | None:
+def _check_slowdown(run: Diagnosis, most: float) -> Problem | None:
     """Apply --max-slowdown. A run that failed, or that shows no step time, does not pass."""
     if run.failures or (run.status != "completed" and "cancelled" in run.log.attempt.failures):
         line = run.failures[0].line if run.failures else None
@@ -216,7 +216,7 @@ def _describe_record(record: Record) -> str:
 
 
 def _after_out_of_memory(record: Record, jobs: SpecJobs) -> str:
-    """What the spec gives in the place of a job that ran out, now that `jobs` knows of it."""
+    """Say how the spec solves a job now that it is recorded as out of memory."""
     new = jobs.successor(record.key)
     if new is None:
         return "the spec now gives no such job; if it is still wanted, `jobmatrix plan` says why"

@@ -313,6 +313,7 @@ def check_records(
             kept, refused = recording.check_runs([run], jobs, most, record=record)
             # Nor may a slow run become the record by not finishing.
             is_slow = most_slowdown is not None and recording.is_slow(run, most_slowdown)
-            records += [] if is_slow else kept
+            if not is_slow:
+                records += kept
             problems += refused
     return records, problems

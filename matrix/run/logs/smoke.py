@@ -20,7 +20,7 @@ def has_overrun(job: JobStatus) -> bool:
 
 @dataclass(frozen=True)
 class Half:
-    """One of a smoke test's jobs, after it has ended."""
+    """One of a smoke test's two jobs, after it has ended. The first saves; the second resumes."""
 
     status: JobStatus
     diagnosis: Diagnosis | None  # None if it left no log
@@ -77,6 +77,7 @@ class Verdict:
 
 
 def judge(first: Half, resumed: Half | None) -> Verdict:
+    """Decide each check from the job that saved and the job that resumed."""
     halves = [half for half in (first, resumed) if half]
     culprit = next((half for half in halves if half.cause), halves[-1])
     cause = culprit.cause
@@ -116,7 +117,10 @@ def judge(first: Half, resumed: Half | None) -> Verdict:
 
 
 def _resumes(first: Half, resumed: Half) -> bool | None:
-    """A trainer that starts over also reaches the last step, so only its first step tells."""
+    """Whether the second job went on from the first one's checkpoint. None if that is unclear.
+
+    A trainer that starts over also reaches the last step, so only its first step tells.
+    """
     if resumed.first_step is None or first.last_step is None:
         return False if resumed.has_failed else None
     # Some trainers repeat the step that they saved. If it is also the first that they ever

@@ -131,12 +131,12 @@ class _JobFiles:
     """What the runner has written about one job."""
 
     def __init__(self, submission: Submission, receipt: Receipt, record: RunRecord | None) -> None:
-        is_recorded = record and not receipt.reads_only
         self.receipt = receipt
-        self.phase: Phase | None = record.phase(receipt.phase) if record and is_recorded else None
-        # Those of its phase, also from before it was resumed.
-        self.attempts = [a for a in (record.attempts if record else ()) if a.phase == receipt.phase]
-        self.attempts = self.attempts if is_recorded else []
+        self.phase: Phase | None = None
+        self.attempts: list[Attempt] = []  # those of its phase, also from before it was resumed
+        if record and not receipt.reads_only:
+            self.phase = record.phase(receipt.phase)
+            self.attempts = [each for each in record.attempts if each.phase == receipt.phase]
         own = [attempt for attempt in self.attempts if attempt.job_id == receipt.job_id]
         self.attempt: Attempt | None = own[-1] if own else None
         self.verdict = State(*submission.verdict(receipt.job_id) or UNKNOWN)
@@ -196,6 +196,7 @@ def _live_state(state: State, files: _JobFiles, before: JobStatus | None) -> tup
 
 
 def _add_progress(job: JobStatus, files: _JobFiles) -> None:
+    """Fill in the job's attempt, step, loss, speed and last checkpoint."""
     receipt, phase, attempt = job.receipt, files.phase, files.attempt
     if receipt.reads_only:
         job.attempt = int(job.state in ("running", "completed", "failed"))

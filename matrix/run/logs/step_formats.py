@@ -321,7 +321,7 @@ def _read_bar(log: Log, match: Match) -> None:
 
 
 def _read_hf_log(log: Log, match: Match) -> None:
-    """The Trainer writes its logs through the training bar, so that is the bar drawn last."""
+    """Read a log line of the Trainer. Its step is that of the progress bar drawn last."""
     if "latest_bar" in log.notes and "training_bar" not in log.notes:
         _choose_bar(log, int(log.notes["latest_bar"]))
         log.notes["bar_step"] = log.notes["latest_bar_step"]
@@ -368,7 +368,7 @@ def _read_hf_speed(log: Log, match: Match) -> None:
 
 
 def _read_hf_memory(log: Log, match: Match) -> None:
-    """The tracker prints differences; the peak is their sum."""
+    """Read the Trainer's memory metrics. They are differences, whose sum is the peak."""
     name, sign, amount, unit = match.groups()
     log.notes[name] = (-1 if sign else 1) * (number(amount) or 0) / (1024 if unit else 2**30)
     if all(name in log.notes for name in _MEMORY_METRICS[2:]):
@@ -406,7 +406,7 @@ def _read_bert_throughput(log: Log, match: Match) -> None:
 
 
 def _read_bert_clock(log: Log, match: Match) -> None:
-    """The PyTorch script prints no speed until it ends, but it stamps each step with the time."""
+    """Time a step of NVIDIA's PyTorch BERT from its time stamps, as it prints no speed."""
     step, notes = int(match[2]), log.notes
     log.advance(NVIDIA_BERT, step, number(_DLL_LOSS(match[3])))
     try:

@@ -192,7 +192,7 @@ class Progress:
         return None
 
     def _reach(self, step: int | None) -> bool:
-        """Whether this attempt had not been so far before."""
+        """Note the step, and return whether it is further than this attempt had come."""
         if step is None:
             return True
         self.step = step

@@ -58,7 +58,7 @@ def read_tail(path: Path, first_byte: int = 0) -> Tail:
 
 
 def failure_at_end(path: Path) -> str:
-    """The cause of the failure that the end of a log shows. Empty if it shows none."""
+    """Describe the failure at the end of a log. Empty if it shows none."""
     with path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - _FAILURE_BYTES, 0))
         failures = diagnose(_read(path, b"\n" + file.read(_FAILURE_BYTES))).failures

@@ -1,4 +1,4 @@
-"""Give a record to a checkpoint directory from before there were records, from its jobs' logs."""
+"""Adopt a checkpoint directory that has no run record, by building one from its jobs' logs."""
 
 from __future__ import annotations
 
@@ -46,13 +46,17 @@ def old_logs(folders: Iterable[Path]) -> list[OldLog]:
 
 
 def _age(log: OldLog) -> tuple[int, int]:
-    """When its job started, or else its id. A file's own time does not survive a copy."""
+    """Make a log's sort key: when its job started, and then the job's id.
+
+    The file's own time is of no use, since it does not survive a copy.
+    """
     started = _STARTED.search(log.text)
     job_id = log.path.stem.rpartition(".")[2]
     return int(started[1]) if started else 0, int(job_id) if job_id.isdecimal() else 0
 
 
 def unrecorded_directories(submission: Submission) -> list[Path]:
+    """List the submission's folders that hold something, but have no run record."""
     return [
         path
         for path in sorted(submission.directory.iterdir())
@@ -64,24 +68,31 @@ def unrecorded_directories(submission: Submission) -> list[Path]:
 def adopted_record(
     directory: Path, submission: Submission, jobs: Sequence[Job], logs: Sequence[OldLog]
 ) -> RunRecord:
-    """`jobs` are today's, which tell what the variables in an old job line mean."""
+    """Build a directory's run record from the logs of the jobs that wrote to it.
+
+    `jobs` are the spec's current jobs, which tell what the variables in an old log mean.
+    """
     namesake = next((job for job in jobs if job.run == directory.name), None)
     record = RunRecord(new_run_id(), str(submission.directory), size=directory.name, adopted=True)
     record.parent = namesake.parent_run if namesake else ""
     for log in logs:
-        old = _as_it_ran(log, jobs)
+        old = _job_of_log(log, jobs)
         if old and _wrote_to(directory, log, old, jobs):
             phase, earlier = _phase(log, old), record.phase(old.plan.phase)
             # A retry that found nothing to do, or never started, takes nothing back.
-            if not earlier or (phase.saved_step, phase.finished) > (earlier.saved_step, False):
+            if (
+                not earlier
+                or phase.saved_step > earlier.saved_step
+                or (phase.saved_step == earlier.saved_step and phase.finished)
+            ):
                 put_phase(record, phase)
             record.attempts.append(_attempt(log, old, phase))
             record.size, record.point = old.size, log.pairs.get("sweep", "")
     return record
 
 
-def _as_it_ran(log: OldLog, jobs: Sequence[Job]) -> Job | None:
-    """One of today's jobs with the log's values in place of its own. None if those are damaged."""
+def _job_of_log(log: OldLog, jobs: Sequence[Job]) -> Job | None:
+    """Rebuild the job that wrote a log, from its job line. None if that line is damaged."""
     pairs = log.pairs
     phase = pairs.get(jobs[0].plan.settings.get("phase", "")) or unquote(pairs.get("phase", ""))
     today = next((job for job in jobs if job.plan.phase == phase), None)
@@ -101,14 +112,15 @@ def _as_it_ran(log: OldLog, jobs: Sequence[Job]) -> Job | None:
     }
     old = Job(pairs.get("job", ""), plan, {**node, **pairs})
     try:
-        return (
-            old if old.gpus and old.layout and old.trains and list(old.global_batches()) else None
-        )
+        # Reading these raises Refused if a value in the log is not a number.
+        is_complete = old.gpus and old.layout and old.trains and list(old.global_batches())
+        return old if is_complete else None
     except Refused:
         return None
 
 
 def _wrote_to(directory: Path, log: OldLog, old: Job, jobs: Sequence[Job]) -> bool:
+    """Whether the log's job saved its checkpoints in this directory."""
     if named := _DIRECTORY.search(log.text):
         # The submission may have been moved since.
         is_usual = directory.parent == log.path.parent.parent
@@ -120,9 +132,11 @@ def _wrote_to(directory: Path, log: OldLog, old: Job, jobs: Sequence[Job]) -> bo
         return True
     label = directory.name[len(old.size) + 1 :]
     has_siblings = any(directory.parent.glob(f"{old.size}_*"))
-    return directory.name.startswith(old.size) and (
-        old.name.endswith(f"_{label}") if label else directory.name == old.size and not has_siblings
-    )
+    if not directory.name.startswith(old.size):
+        return False
+    if label:
+        return old.name.endswith(f"_{label}")
+    return directory.name == old.size and not has_siblings
 
 
 def _phase(log: OldLog, old: Job) -> Phase:

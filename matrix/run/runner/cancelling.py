@@ -53,10 +53,14 @@ def _can_save(receipt: Receipt) -> bool:
 def _wait(
     submission: Submission, receipts: Sequence[Receipt], most_s: float, while_in: str = ""
 ) -> None:
-    """Wait until the jobs have ended, or have left the state `while_in`."""
+    """Wait until the jobs have ended or left the state `while_in`, for at most `most_s`."""
     deadline = time.monotonic() + most_s
     while receipts and time.monotonic() < deadline:
         states = patiently(lambda: states_of(submission, receipts)).values()
-        if not any(each.word == while_in if while_in else not each.has_ended for each in states):
+        if while_in:
+            is_waiting = any(each.word == while_in for each in states)
+        else:
+            is_waiting = any(not each.has_ended for each in states)
+        if not is_waiting:
             return
         time.sleep(BACKENDS[receipts[0].backend].quick_poll_s)

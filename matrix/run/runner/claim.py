@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from .backends.registry import is_alive
-from .record import beside
+from .record import metadata_folder
 from .system import Refused, create_json, read_json, write_json
 
 HEARTBEAT_S = 15
@@ -23,6 +23,8 @@ _PATIENCE_S = _SILENT_S + 2 * HEARTBEAT_S
 
 @dataclass(frozen=True)
 class Holder:
+    """The job that has claimed a directory."""
+
     job: str
     backend: str
     cluster: str
@@ -46,7 +48,7 @@ class Claim:
         return alive
 
     def renew(self) -> bool:
-        """Show that the holder is alive. False if another job has taken it for dead."""
+        """Show that the holder is alive. False if another job has taken over since."""
         with suppress(OSError):  # a file system's hiccup must not end the training
             os.utime(self.path)
         return not self.path.with_name(f"{int(self.path.stem) + 1}.json").exists()
@@ -56,7 +58,7 @@ class Claim:
 
 
 def latest_claim(directory: Path) -> Claim | None:
-    paths = (beside(directory) / "claims").glob("[0-9]*.json")
+    paths = (metadata_folder(directory) / "claims").glob("[0-9]*.json")
     path = max(paths, key=lambda each: int(each.stem), default=None)
     return Claim(path, Holder(**read_json(path))) if path else None
 
@@ -69,6 +71,7 @@ def in_use(directory: Path, job_id: str, name: str) -> Refused:
 
 
 def take_claim(directory: Path, me: Holder) -> Claim:
+    """Claim the directory for this job. Raises Refused if a live job has it."""
     deadline = time.monotonic() + _PATIENCE_S
     while True:
         latest = latest_claim(directory)
@@ -80,6 +83,6 @@ def take_claim(directory: Path, me: Holder) -> Claim:
                 time.sleep(1)
                 continue
         number = int(latest.path.stem) + 1 if latest else 1
-        path = beside(directory) / "claims" / f"{number}.json"
+        path = metadata_folder(directory) / "claims" / f"{number}.json"
         if create_json(path, asdict(me)):
             return Claim(path, me)

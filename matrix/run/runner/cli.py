@@ -42,7 +42,7 @@ def _standard_input() -> str:
 
 
 def _submit_scripts(arguments: Sequence[str]) -> int:
-    """submit.sh: its standard input lists each job, and the one that it continues."""
+    """Do the work of submit.sh, whose standard input lists each job as `NAME [after NAME]`."""
     folder, backend, report_arguments, *typed = arguments
     parser = argparse.ArgumentParser(
         "submit.sh",
@@ -94,7 +94,7 @@ def _pipeline_parser() -> argparse.ArgumentParser:
 
 
 def _pipeline_job(arguments: Sequence[str]) -> int:
-    """A pipeline's job. The options after `--` are its back end's."""
+    """Run one job of a pipeline. The options after `--` go to its back end."""
     parser = _pipeline_parser()
     parser.add_argument("--on", choices=BACKENDS, required=True)
     parser.add_argument("--shell", type=int, default=0)

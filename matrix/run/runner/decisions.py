@@ -46,7 +46,7 @@ class Goal:
     must_save: bool = False
     is_continued: bool = False
     inherited_step: int = 0  # saved by earlier phases, before this one began
-    counts_from_0: bool = False  # though such a step may be there
+    counts_from_0: bool = False  # it numbers its steps from 0, whatever they saved
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,17 @@ class Ending:
 
 
 def decide(goal: Goal, ending: Ending, attempts: Sequence[Attempt]) -> Decision:
-    """`attempts` are this job's, and the last of them is the one that has ended."""
+    """Decide whether the job has finished, restarts or stops.
+
+    `attempts` are this job's, and the last of them is the one that has just ended.
+    """
     saved = ending.saved_step or 0
     is_own = saved != goal.inherited_step
     if ending.fault:
         return Decision("stop", ending.fault)
     if is_own and saved > goal.last_step:
         return Decision("stop", f"step {saved} is saved, which is past the last, {goal.last_step}")
-    lacking = _lacking(goal, ending) if ending.is_clean else f"it {ended_with(ending.cause)}"
+    lacking = _why_unfinished(goal, ending) if ending.is_clean else f"it {ended_with(ending.cause)}"
     if not lacking:
         return Decision("finished")
     if ending.cause != "cancelled" and not goal.restarts:
@@ -91,12 +94,12 @@ def decide(goal: Goal, ending: Ending, attempts: Sequence[Attempt]) -> Decision:
     return Decision("stop", why)
 
 
-def _lacking(goal: Goal, ending: Ending) -> str:
-    """Why an attempt that ended cleanly has still not finished the job. Empty if it has."""
+def _why_unfinished(goal: Goal, ending: Ending) -> str:
+    """Say why an attempt that ended cleanly has not finished the job. Empty if it has."""
     saved, last = ending.saved_step or 0, goal.last_step
     has_saved = saved != goal.inherited_step
-    finds_others = goal.counts_from_0 and goal.inherited_step > 0
-    if finds_others and not (ending.began_anew and (has_saved or ending.showed_last_step)):
+    has_earlier_steps = goal.counts_from_0 and goal.inherited_step > 0
+    if has_earlier_steps and not (ending.began_anew and (has_saved or ending.showed_last_step)):
         return (
             f"step {goal.inherited_step} is another phase's, and nothing shows that this one "
             f"trained its own steps; {CONTINUE_OR_KEEP_APART}"
@@ -115,11 +118,12 @@ def _lacking(goal: Goal, ending: Ending) -> str:
 
 
 def is_a_nodes_fault(failed: int, nodes: int, attempts: Sequence[Attempt]) -> bool:
-    """Whether other nodes may pass the check that `failed` of the attempt's `nodes` did not.
+    """Whether a failed node check should be blamed on the nodes, and not on the job.
 
-    When all fail, the job itself is wrong. A job on one node needs a second node to show that.
+    `failed` of the attempt's `nodes` failed. If all did, the job is at fault. A job on one node is
+    blamed only after it has failed on a second node too.
     """
-    is_second = [attempt.outcome for attempt in attempts[-2:-1]] == ["bad-node"]
+    is_second = len(attempts) > 1 and attempts[-2].outcome == "bad-node"
     return failed < nodes or (nodes == 1 and not is_second)
 
 
@@ -129,5 +133,6 @@ def _stalls(attempts: Sequence[Attempt]) -> int:
     for attempt in reversed(attempts):
         if attempt.end_step > attempt.start_step:
             break
-        stalls += attempt.outcome not in ENDED_BY_THE_CLUSTER
+        if attempt.outcome not in ENDED_BY_THE_CLUSTER:
+            stalls += 1
     return stalls

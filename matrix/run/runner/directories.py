@@ -32,6 +32,8 @@ class Destination:
 
 
 class Place(NamedTuple):
+    """A run's checkpoint directory, with its record."""
+
     directory: Path
     record: RunRecord | None  # None for a user's own directory that no job has used yet
 
@@ -84,9 +86,13 @@ def resumed_destination(folder: Path, origin: str = "") -> Destination:
         raise UsageError(f"{folder} is not a submission's directory; {submission_hint(folder)}")
     if not (folder / ".jobmatrix/jobs").is_dir() and (inside := _submissions_in(folder)):
         raise UsageError(f"{folder} holds submissions; name one of them, such as {inside[-1]}")
-    if (folder / "logs").is_dir() and load_record(folder) is None and not _is_in_one(folder):
+    if (
+        (folder / "logs").is_dir()
+        and load_record(folder) is None
+        and not _is_in_a_submission(folder)
+    ):
         return Destination(Submission(folder), True, origin=origin)
-    if _is_in_one(folder):
+    if _is_in_a_submission(folder):
         only_run = None if folder.name == "logs" else folder
         return Destination(Submission(folder.parent), True, only_run, origin)
     if (record := load_record(folder)) and Path(record.submission).is_dir():
@@ -94,13 +100,14 @@ def resumed_destination(folder: Path, origin: str = "") -> Destination:
     return Destination(Submission(folder), True, origin=origin)
 
 
-def _is_in_one(folder: Path) -> bool:
-    """Whether the folder lies directly in a submission's, which alone has the jobs' logs."""
+def _is_in_a_submission(folder: Path) -> bool:
+    """Whether the folder's parent is a submission's directory."""
     logs = folder.parent / "logs"
     return (folder.parent / ".jobmatrix/jobs").is_dir() or bool(old_logs([logs]))
 
 
 def runs_of(jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    """Group the jobs by the name of their run."""
     runs: dict[str, list[Job]] = {}
     for job in jobs:
         runs.setdefault(job.run, []).append(job)
@@ -116,8 +123,13 @@ def new_record(run: Run, submission: Submission, parent: str = "") -> RunRecord:
     )
 
 
-def own_record(directory: Path, submission: Submission, jobs: Sequence[Job]) -> RunRecord | None:
-    """The record of a user's own CHECKPOINT_DIR, which other submissions may have used."""
+def load_or_adopt_record(
+    directory: Path, submission: Submission, jobs: Sequence[Job]
+) -> RunRecord | None:
+    """Load a directory's record. If it has checkpoints but no record, build one from logs.
+
+    A CHECKPOINT_DIR from the spec may have been used by other submissions, so their logs count too.
+    """
     record = load_record(directory)
     if record is None and has_content(directory):
         logs = old_logs(submission.directory.parent.glob("*/logs"))
@@ -126,7 +138,7 @@ def own_record(directory: Path, submission: Submission, jobs: Sequence[Job]) -> 
 
 
 class Finder:
-    """Finds or makes each run's directory. With `writes` off, it leaves no trace."""
+    """Finds or creates each run's directory. With `writes` off, it changes no file."""
 
     def __init__(self, destination: Destination, jobs: Sequence[Job], *, writes: bool) -> None:
         self.destination, self.submission = destination, destination.submission
@@ -146,6 +158,7 @@ class Finder:
         }
 
     def _adopt(self) -> None:
+        """Build a record for each folder that has none, as in an older release's submission."""
         directories = unrecorded_directories(self.submission)
         logs = old_logs([self.submission.logs]) if directories else []
         for directory in directories:
@@ -160,8 +173,12 @@ class Finder:
                 self.submission.save(receipt)
 
     def places(self, chosen: Sequence[Job], *, is_whole: bool) -> dict[str, Place]:
-        """The place of each chosen run. When one run's folder is resumed, others have none."""
-        runs = {name: run for name, run in runs_of(self.jobs).items() if not run[0].own_directory}
+        """Find or create the directory of each chosen job's run, by the run's name.
+
+        `is_whole` says that all of the spec's jobs were chosen. If the user resumed one run's
+        folder, unrelated runs are left out.
+        """
+        runs = {name: run for name, run in runs_of(self.jobs).items() if not run[0].user_directory}
         wanted = {job.run for job in chosen}
         found = {name: self.known[name] for name in runs if name in self.known}
         if self.destination.is_resumed:
@@ -181,13 +198,13 @@ class Finder:
                     found[name] = self._new_directory(name, run, self._parent(parent, found))
                 directory = self.submission.directory / found[name]
                 places[name] = Place(directory, self.records[found[name]])
-        return {**places, **self._own_places(chosen)}
+        return {**places, **self._user_places(chosen)}
 
     def _parent(self, name: str, found: Mapping[str, str]) -> str:
         return found.get(name) or self.known.get(name) or name
 
     def _resumed(self, runs: Mapping[str, Run], known: Mapping[str, str]) -> dict[str, str]:
-        """Match the runs that start a family, then those that branch from them, and so on."""
+        """Match each run with its existing directory: first parents, then their branches."""
         found = dict(known)
         for parent in dict.fromkeys(run[0].parent_run for run in runs.values()):
             siblings = {n: run for n, run in runs.items() if run[0].parent_run == parent}
@@ -208,7 +225,7 @@ class Finder:
         return found
 
     def _candidates(self) -> dict[str, RunRecord]:
-        """All records, or those of the run that the user named and of its relatives."""
+        """List the records that may be resumed: all, or the named run's and its relatives'."""
         only = self.destination.only_run
         if only is None:
             return self.records
@@ -244,7 +261,7 @@ class Finder:
             )
 
     def _new_directory(self, name: str, run: Run, parent: str) -> str:
-        """The run's own name, or with a number if another run has that."""
+        """Create a run's record, and return its folder's name, numbered if that was taken."""
         record = new_record(run, self.submission, parent)
         for candidate in itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2))):
             directory = self.submission.directory / candidate
@@ -258,12 +275,13 @@ class Finder:
                 break
         return candidate
 
-    def _own_places(self, chosen: Sequence[Job]) -> dict[str, Place]:
+    def _user_places(self, chosen: Sequence[Job]) -> dict[str, Place]:
+        """Find the places of the jobs whose CHECKPOINT_DIR the spec gives."""
         only, places = self.destination.only_run, {}
         for job in chosen:
-            directory = Path(job.own_directory).absolute()
-            if job.own_directory and (only is None or only.resolve() == directory.resolve()):
+            directory = Path(job.user_directory).absolute()
+            if job.user_directory and (only is None or only.resolve() == directory.resolve()):
                 places[job.run] = Place(
-                    directory, own_record(directory, self.submission, self.jobs)
+                    directory, load_or_adopt_record(directory, self.submission, self.jobs)
                 )
         return places

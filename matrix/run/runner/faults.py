@@ -38,7 +38,7 @@ GPU_FAULTS = (
     "HW Exception by GPU node",
 )
 # These fill up on one node, and are empty again in the next attempt.
-_NODES_OWN_SPACE = re.compile(r"/dev/shm|shared memory|</torch_|posix_fallocate|SemLock")
+_NODE_LOCAL_SPACE = re.compile(r"/dev/shm|shared memory|</torch_|posix_fallocate|SemLock")
 _SOURCE = re.compile(r"""\b(assert|raise|print|echo|grep)\b|^\s*f?["']|\{\w[\w.]*\}""")
 _STEP_LOSS = re.compile(
     r"(?:jobmatrix: (?:\w+=\S+ )*?loss=|\| lm loss: |step: +\d+\S* +\S*loss: +|iter \d+: loss "
@@ -49,7 +49,7 @@ _FAILED_NODE = re.compile(r"srun: error: ([\w.-]+): tasks? [\d,-]+: (?!Terminate
 
 
 class Faults:
-    """What the output of one attempt shows. A message counts only if no step came after it."""
+    """Collects the faults in one attempt's output. A message is dropped if a step follows it."""
 
     def __init__(self) -> None:
         self._bad_losses = 0
@@ -59,7 +59,7 @@ class Faults:
         self.first_failed_node = ""
 
     def take(self, text: str, after_step: int | None) -> None:
-        """`after_step` is where in the text the last step ends, if it has one."""
+        """Read new output. `after_step` is the offset at which its last step ends, if any."""
         for loss in _STEP_LOSS.findall(text):
             is_finite = loss.lower().lstrip("-") not in ("nan", "inf")
             self._bad_losses = 0 if is_finite else self._bad_losses + 1
@@ -94,10 +94,10 @@ class Faults:
 
 
 def _line_with(messages: tuple[str, ...], text: str) -> str:
-    """The first line that has one of the messages, and is not the source in a traceback."""
+    """Find the first line with one of the messages, skipping source code in tracebacks."""
     present = [message for message in messages if message in text]
     for line in text.splitlines() if present else ():
         has_message = any(message in line for message in present)
-        if has_message and not (_SOURCE.search(line) or _NODES_OWN_SPACE.search(line)):
+        if has_message and not (_SOURCE.search(line) or _NODE_LOCAL_SPACE.search(line)):
             return "".join(filter(str.isprintable, line)).strip()[:200]
     return ""

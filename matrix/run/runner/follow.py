@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 import os
 import re
 import sys
@@ -33,7 +33,7 @@ class Followed:
     said: str = ""
 
     def show_new_output(self) -> bool:
-        """Returns whether there was any."""
+        """Print what the log has gained, and return whether there was anything."""
         start = self.offset
         try:
             with Path(self.receipt.log).open("rb") as log:
@@ -57,7 +57,7 @@ class Followed:
         sys.stdout.buffer.flush()
 
     def show_last_line(self) -> None:
-        """Show a line that is being held back, since it has no end."""
+        """Print the last line, which was held back because it has no newline yet."""
         if self.partial:
             self._show(b"\n")
 
@@ -86,7 +86,10 @@ class Followed:
 def follow(
     submission: Submission, jobs: Sequence[Followed], each_second: Callable[[], None] = lambda: None
 ) -> bool:
-    """Returns whether every job completed. Each poll asks the scheduler once, for all of them."""
+    """Print the jobs' logs and states until all have ended. Returns whether all completed.
+
+    Each poll asks the scheduler once, for all of the jobs.
+    """
     heartbeat_s = int(os.environ.get("JOBMATRIX_HEARTBEAT_S") or 60)
     started = last_word_at = time.monotonic()
     waiting, all_completed = list(jobs), True
@@ -94,18 +97,16 @@ def follow(
         backend = BACKENDS[waiting[0].receipt.backend]
         is_early = time.monotonic() - started < QUICK_FOR_S
         _sleep(backend.quick_poll_s if is_early else backend.slow_poll_s, each_second)
+        no_answer = ""
         try:
             states = states_of(submission, [job.receipt for job in waiting])
         except NoAnswer as error:
-            silence = State("PENDING", f"no answer, still waiting: {error}")
-            states = {job.receipt.job_id: silence for job in waiting}
-        else:
-            silence = State("")
-
+            no_answer = f"no answer, still waiting: {error}"
+            states = {job.receipt.job_id: State("PENDING") for job in waiting}
         is_heartbeat_due = time.monotonic() - last_word_at >= heartbeat_s
         for job in list(waiting):
             state = states[job.receipt.job_id]
-            words = state.reason if state is silence else str(state)
+            words = no_answer or str(state)
             if state.has_ended:
                 job.close(state)
                 waiting.remove(job)
@@ -123,6 +124,6 @@ def follow(
 
 
 def _sleep(seconds: float, each_second: Callable[[], None]) -> None:
-    for slept in itertools.takewhile(lambda slept: slept < seconds, itertools.count()):
+    for slept in range(math.ceil(seconds)):
         time.sleep(min(1, seconds - slept))
         each_second()

@@ -50,14 +50,14 @@ class Started(NamedTuple):
         return Submission(Path(self.directory))
 
 
-def _given(name: str) -> str:
+def _required_variable(name: str) -> str:
     if not os.environ.get(name):
         raise Refused(f"this is a step of a GitHub workflow, and {name} is not set")
     return os.environ[name]
 
 
 def _temporary(name: str) -> Path:
-    return Path(_given("RUNNER_TEMP"), name)
+    return Path(_required_variable("RUNNER_TEMP"), name)
 
 
 def _started() -> Started | None:
@@ -85,8 +85,8 @@ def submit_runs(backend_name: str) -> None:
 
     # A re-run has the same id, and so the same directory. As another origin, it leaves alone
     # whatever the attempt before it has left running.
-    run_id = _given("GITHUB_RUN_ID")
-    origin = f"{run_id}/{_given('GITHUB_RUN_ATTEMPT')}"
+    run_id = _required_variable("GITHUB_RUN_ID")
+    origin = f"{run_id}/{_required_variable('GITHUB_RUN_ATTEMPT')}"
     destination = commands.destination_for(jobs[0], resume, f"workflow-{run_id}", origin)
     submitter = commands.submitter_for(backend)(backend, destination, jobs, patterns, accept)
     try:
@@ -103,7 +103,7 @@ def submit_runs(backend_name: str) -> None:
 
 
 def _patterns(picked: str, jobs: Sequence[Job], *, is_resumed: bool) -> list[str]:
-    """The patterns in the input. There are none if it picks everything."""
+    """Check and return the job patterns in the input `runs`. Empty if it picks all jobs."""
     patterns = picked.replace(",", " ").split()
     first = [job.name for job in jobs if not job.needs]
     choices = ", ".join(first[:_MOST_NAMES]) + (", ..." if first[_MOST_NAMES:] else "")
@@ -124,7 +124,7 @@ class _OutOfTime(Exception):
 
 
 def follow_runs(minutes: str) -> int:
-    """Follow the jobs that are not detached. However this process ends, they run on."""
+    """Follow the jobs that are not detached. They keep running if this process dies."""
     started = _started()
     if started is None:
         raise Refused("no step before this one has submitted anything")
@@ -183,7 +183,7 @@ def summarize(*report_arguments: str) -> None:
 
 
 def _outcome(submission: Submission, receipt: Receipt, state: State) -> State:
-    """A job that saved and stopped when it was asked to has failed only in its scheduler's eyes."""
+    """Correct the scheduler's state: a job that stopped on request is cancelled, not failed."""
     if receipt.was_finished:
         return State("COMPLETED")
     has_stopped = state.word == "FAILED" and submission.was_asked_to_cancel(receipt.job_id)
@@ -219,7 +219,7 @@ def _status_blocks(
 
 
 def _report(submission: Submission, arguments: Sequence[str]) -> str:
-    """What `jobmatrix report` says. The runner cannot read a trainer's steps well enough."""
+    """Run `jobmatrix report` for the summary, or say how to if jobmatrix is not installed."""
     command = ["jobmatrix", "report", str(submission.logs), *arguments]
     if not shutil.which(command[0]):
         cure = "Install jobmatrix for GitHub's runner to see each job's loss and speed here, or run"
@@ -236,7 +236,7 @@ def _report(submission: Submission, arguments: Sequence[str]) -> str:
 def _add_to_summary(blocks: Sequence[str]) -> None:
     text = "".join(f"{block}\n\n" for block in blocks)
     say(text.rstrip())
-    with Path(_given("GITHUB_STEP_SUMMARY")).open("ab") as summary:
+    with Path(_required_variable("GITHUB_STEP_SUMMARY")).open("ab") as summary:
         summary.write(text.encode("utf-8", "replace"))
 
 

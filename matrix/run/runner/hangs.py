@@ -13,6 +13,8 @@ _LONGEST_TICK_S = 10
 
 @dataclass
 class HangClock:
+    """Measures how long a trainer has shown no step and no checkpoint."""
+
     timeout_s: float | None  # the user's; 0 is off, and None is the default
     longest_gap_s: float = 0  # starts as that of the phase's earlier attempts
     silent_s: float = 0
@@ -35,6 +37,7 @@ class HangClock:
         self.silent_s = min(self.silent_s, max(ago_s, 0))
 
     def is_overdue(self, last_step: int) -> bool:
+        """Whether the trainer has been silent for long enough to count as hung."""
         if self.timeout_s is not None:
             return bool(self.timeout_s and self._reports) and self.silent_s >= self.timeout_s
         # One report says nothing about the gaps, and after the last a script may do anything.

@@ -1,4 +1,4 @@
-"""One job as it stands: its launch plan, read with the variables that it has now."""
+"""One job as the runner sees it: a launch plan, and the variables that fill it in."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Job:
 
     @property
     def last_step(self) -> int:
-        """0 when the spec gives no length."""
+        """The step at which the job ends. 0 if the spec gives no length."""
         return self._expanded_number(self.plan.last_step)
 
     @property
@@ -102,12 +102,14 @@ class Job:
         """The peak learning rate that the optimizer uses. 0 if the job has none."""
         text = self.value("lr") or self.value("lr_per_replica")
         try:
-            return float(text or 0) * (1 if self.value("lr") else float(self.dp))
+            replicas = 1 if self.value("lr") else float(self.dp)
+            return float(text or 0) * replicas
         except ValueError:
             raise Refused(f"the learning rate is {text!r}, which is not a number") from None
 
     @property
     def size(self) -> str:
+        """Its node type and node count, as in `DGXH100_4`."""
         return f"{self.variables.get('NODE_TYPE', '')}_{self.nodes}"
 
     @property
@@ -117,23 +119,23 @@ class Job:
 
     @property
     def run(self) -> str:
-        """The name of its run in the matrix. The directory of a run that has moved has another."""
+        """The name of its run in the matrix. A run that has moved keeps its old directory name."""
         return self.variables.get("JOBMATRIX_RUN") or self.size
 
     @property
     def parent_run(self) -> str:
-        """The run that its own starts as a copy of, where a later phase opens a sweep."""
+        """The run whose checkpoints this run starts from, where a later phase opens a sweep."""
         return self.variables.get("JOBMATRIX_PARENT_RUN", "")
 
     @property
-    def own_directory(self) -> str:
+    def user_directory(self) -> str:
         """The CHECKPOINT_DIR that the spec gives it, if any."""
         names = (entry.partition("=")[0] for entry in self.plan.variables)
         return self.variables.get("CHECKPOINT_DIR", "") if "CHECKPOINT_DIR" in names else ""
 
     @property
     def trains(self) -> dict[str, str]:
-        """What must stay the same for a checkpoint to be this job's. It holds no secret."""
+        """The settings that a resume must not change unasked, with secrets hidden."""
         plan = self.plan
         values = {setting: self.value(setting) for setting in _TRAINS}
         values["global_batch"] = str(plan.global_batch)
@@ -164,7 +166,7 @@ class Job:
         return f"jobmatrix-job: job={self.name} " + " ".join(f"{k}={v}" for k, v in pairs.items())
 
     def global_batches(self) -> Iterator[tuple[str, Fraction]]:
-        """Each way in which its variables state a global batch: the arithmetic, and the result."""
+        """Compute the global batch in each way that its variables allow, with the arithmetic."""
 
         def term(setting: str) -> str:
             return f"{self.plan.settings[setting]} {self.count(setting)}"

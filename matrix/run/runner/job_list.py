@@ -35,7 +35,7 @@ class ListedJob(NamedTuple):
 
 
 def escaped(text: str) -> str:
-    """GitHub evaluates `${{` anywhere in a step, so a workflow has a backslash in it."""
+    """Put a backslash into each `${{`, which GitHub would otherwise evaluate."""
     return re.sub(r"\$(\\*\{\{)", r"$\\\1", text)
 
 
@@ -48,9 +48,11 @@ def job_line(name: str, needs: str | None, *, is_detached: bool) -> str:
 
 
 def read_job_list(text: str) -> Iterator[ListedJob]:
+    """Parse the list, and run each job's `export` lines in bash to get its variables."""
     shared, *parts = JOB_LINE.split(text)
     options = " ".join(re.findall(r"(?m)^options (.*)", shared))
-    for name, needs, detached, own in zip(*[iter(parts)] * 4):
+    for start in range(0, len(parts), 4):  # a job line's three groups, and the lines after it
+        name, needs, detached, own = parts[start : start + 4]
         exports = re.findall(r"(?m)^export .*\n", shared + own)
         show = f"set -- {options}\nprintf '%s\\0' $# \"$@\"\ncommand -p env -0"
         script = os.fsencode("".join([*exports, show]))

@@ -13,22 +13,30 @@ from .submission import Submission
 from .system import read_json, write_json
 
 
-def _note() -> Path:
-    """The note lies in the home directory, which login nodes share, and not in the checkout."""
+def _latest_file() -> Path:
+    """The file that names the latest submission from the working directory.
+
+    It lies in the home directory, which login nodes share, and not in the checkout.
+    """
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
     return Path(state, "jobmatrix", "latest", f"{zlib.crc32(bytes(Path.cwd())):08x}.json")
 
 
 def remember(submission: Submission, command: Sequence[str] = ()) -> None:
-    """`command` is the one that resumes the submission, once `--resume DIR` is added."""
+    """Note this submission as the latest from the working directory.
+
+    `command` made the submission, and resumes it once `--resume DIR` is added.
+    """
     if command:
         write_json(submission.own / "command.json", {"from": str(Path.cwd()), "words": command})
     with suppress(OSError, RuntimeError):  # a home that is missing or read-only must not stop a job
-        write_json(_note(), {"from": str(Path.cwd()), "submission": str(submission.original)})
+        write_json(
+            _latest_file(), {"from": str(Path.cwd()), "submission": str(submission.original)}
+        )
 
 
 def latest_submission() -> Path | None:
-    note = read_json(_note())
+    note = read_json(_latest_file())
     return Path(note["submission"]) if note and note["from"] == str(Path.cwd()) else None
 
 

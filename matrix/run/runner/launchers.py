@@ -11,7 +11,10 @@ _WITH_NODE_RANK = 'exec torchrun --node_rank="$JOBMATRIX_NODE_RANK" "$@"'
 
 
 class Tasks(NamedTuple):
-    """A back end gives each task JOBMATRIX_NODE_RANK, and RANK and LOCAL_RANK if it is a rank."""
+    """The command to start on each node, and how many times.
+
+    The back end gives each task JOBMATRIX_NODE_RANK, and RANK and LOCAL_RANK if it is a rank.
+    """
 
     command: list[str]
     per_node: int
@@ -19,6 +22,7 @@ class Tasks(NamedTuple):
 
 
 def tasks(job: Job, words: Sequence[str]) -> Tasks:
+    """Wrap the trainer's command in the job's launcher."""
     is_module, is_file = words[0] == "-m", words[0].endswith(".py")
     if job.plan.launcher != "torchrun":
         command = ["python3", *words] if is_module or is_file else list(words)

@@ -15,7 +15,7 @@ Test = Callable[[Run, RunRecord], bool]
 
 
 def match_runs(runs: Mapping[str, Run], records: Mapping[str, RunRecord]) -> dict[str, str]:
-    """Pair the runs' names with the directories' names. Raises Refused if two could be meant."""
+    """Map each run's name to the directory that it continues. Raises Refused if that is unclear."""
     matched: dict[str, str] = {}
 
     def pairs(*tests: Test) -> list[tuple[str, str]]:
@@ -29,7 +29,7 @@ def match_runs(runs: Mapping[str, Run], records: Mapping[str, RunRecord]) -> dic
 
     def match_alike(test: Test) -> None:
         for hints in ((_same_size, _same_layout), (_same_size,), (_same_point,), ()):
-            matched.update(_unrivalled(pairs(test, *hints)))
+            matched.update(_unambiguous(pairs(test, *hints)))
         if rivals := sorted(pairs(test)):
             raise _ambiguous(rivals)
 
@@ -43,7 +43,7 @@ def match_runs(runs: Mapping[str, Run], records: Mapping[str, RunRecord]) -> dic
 
 
 def nearest(runs: Mapping[str, Run], records: Mapping[str, RunRecord]) -> dict[str, str]:
-    """When nothing matches, the pair that differs least, so that its changes can be shown."""
+    """Pair the run and the record that differ least, so that a refusal can show the changes."""
     distances = {
         (name, directory): len(changes) + (not _same_size(run, record))
         for name, run in runs.items()
@@ -53,12 +53,13 @@ def nearest(runs: Mapping[str, Run], records: Mapping[str, RunRecord]) -> dict[s
     }
     least = min(distances.values(), default=0)
     closest = sorted(pair for pair, distance in distances.items() if distance == least)
-    if closest and not _unrivalled(closest):
+    if closest and not _unambiguous(closest):
         raise _ambiguous(closest)
-    return _unrivalled(closest)
+    return _unambiguous(closest)
 
 
-def _unrivalled(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+def _unambiguous(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """Keep the pairs whose run and whose directory appear in no other pair."""
     names, directories = (Counter(pair[side] for pair in pairs) for side in (0, 1))
     return {name: found for name, found in pairs if names[name] == directories[found] == 1}
 
@@ -72,6 +73,7 @@ def _ambiguous(pairs: Sequence[tuple[str, str]]) -> Refused:
 
 
 def _shared_phases(run: Run, record: RunRecord) -> list[tuple[Job, Phase]]:
+    """Pair the run's jobs with the record's phases: those that began, if any did."""
     shared = [(job, phase) for job in run if (phase := record.phase(job.plan.phase))]
     return [(job, phase) for job, phase in shared if phase.began] or shared
 
@@ -92,12 +94,13 @@ def _is_same_but_for_length(run: Run, record: RunRecord) -> bool:
 
 
 def is_same(run: Run, record: RunRecord) -> bool:
+    """Whether the run has the record's settings and the same number of steps."""
     lengths = [phase.last_step == job.last_step for job, phase in _shared_phases(run, record)]
     return all(lengths) and _is_same_but_for_length(run, record)
 
 
 def can_share(run: Run, record: RunRecord) -> bool:
-    """Whether two files of one pipeline mean the same run by one name."""
+    """Whether a run may use a namesake's directory, as when two pipeline files hold its phases."""
     return not _shared_phases(run, record) or is_same(run, record)
 
 

@@ -33,8 +33,8 @@ class Answer(NamedTuple):
     problem: str = ""
 
 
-def look(directory: str) -> Answer:
-    """Look at this node."""
+def check_this_node(directory: str) -> Answer:
+    """Count this node's GPUs, and check that it can write to the directory."""
     answers: list[Answer] = []
     _within(_LOOK_S, lambda: answers.append(Answer(_count_gpus(), _cannot_write(directory))))
     silence = f"its GPU driver or its file system did not answer in {_LOOK_S} s"
@@ -42,7 +42,7 @@ def look(directory: str) -> Answer:
 
 
 def answer_line(directory: str, name_variable: str) -> str:
-    return json.dumps([os.environ.get(name_variable, ""), *look(directory)])
+    return json.dumps([os.environ.get(name_variable, ""), *check_this_node(directory)])
 
 
 def _within(seconds: float, work: Callable[[], None]) -> None:
@@ -74,9 +74,10 @@ def _cannot_write(directory: str) -> str:
 def failed_nodes(
     nodes: Sequence[str], answers: Mapping[str, Answer], gpus: int, *, has_gpus: bool
 ) -> dict[str, str]:
-    """Why each node that fails does. `has_gpus` says that the scheduler granted `gpus` a node.
+    """Map each node that fails its check to the reason.
 
-    Without that, the nodes may have no GPUs on purpose, so one fails only if another has enough.
+    `has_gpus` says that the scheduler granted each node `gpus` GPUs. Without it, the nodes may have
+    none on purpose, so one fails only if another has enough.
     """
     is_expected = has_gpus or any((answer.gpus or 0) >= gpus for answer in answers.values())
     failed = {}
@@ -90,17 +91,17 @@ def failed_nodes(
 
 
 def check_nodes(job: Job, allocation: Allocation, directory: Path) -> dict[str, str]:
-    """Why each of the allocation's nodes that fails does."""
+    """Check every node of the allocation, and map each that fails to the reason."""
     nodes = allocation.node_names() or [os.uname().nodename]
     if len(nodes) == 1:
-        answers = {nodes[0]: look(str(directory))}
-    elif not (answers := _ask(allocation, directory)):
+        answers = {nodes[0]: check_this_node(str(directory))}
+    elif not (answers := _ask_each_node(allocation, directory)):
         say("jobmatrix: note: the nodes were not checked, since none of them answered")
         return {}
     return failed_nodes(nodes, answers, job.gpus_per_node, has_gpus=allocation.has_gpus)
 
 
-def _ask(allocation: Allocation, directory: Path) -> dict[str, Answer]:
+def _ask_each_node(allocation: Allocation, directory: Path) -> dict[str, Answer]:
     printed: list[str] = []
     arguments = ("check-node", str(directory), allocation.node_variable)
     _within(_ALL_NODES_S, lambda: printed.append(allocation.on_each_node(*arguments)))
@@ -124,7 +125,7 @@ def check_room(directory: Path, checkpoint_gib: int) -> None:
 
 
 def node_with_gpu_fault(job: Job, nodes: Sequence[str], faults: Faults) -> dict[str, str]:
-    """The node whose GPU ended the attempt, and the message. Empty if that is not known."""
+    """Map the node whose GPU ended the attempt to the error. Empty if the node is unknown."""
     rank, node = faults.faulty_rank, faults.first_failed_node
     if len(nodes) == 1:
         node = nodes[0]

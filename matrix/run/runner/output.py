@@ -50,7 +50,7 @@ _STATED_PATTERNS = [(name, re.compile(pattern)) for name, pattern in _STATED]
 _BAR = re.compile(r"\| ([1-9]\d*)/(\d+) \[")
 _FAILED_TASK = re.compile(r"srun: error: \S+ tasks? [\d,-]+: ")
 _TRACEBACK = re.compile(r"(Exception ignored [^\n]*\n[^\n]*?)?Traceback \(most recent call last\)")
-_ENDS_WITH = 4000  # characters
+_KEPT_CHARACTERS = 4000  # characters
 
 
 class Output:
@@ -77,10 +77,11 @@ class Output:
                 data = self._partial[path] + file.read(most)
                 self._offsets[path] = file.tell()
             end = len(data) if to_the_end else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-            self._partial[path] = data[end:][-_ENDS_WITH:]
+            self._partial[path] = data[end:][-_KEPT_CHARACTERS:]
             self.take(data[:end].decode("utf-8", "replace"), last_step)
 
     def take(self, text: str, last_step: int) -> None:
+        """Find the steps, settings and faults in a piece of output."""
         steps = [found for pattern in _STEP_PATTERNS for found in pattern.finditer(text)]
         if not steps:
             steps = [bar for bar in _BAR.finditer(text) if int(bar[2]) == last_step]
@@ -88,7 +89,9 @@ class Output:
         # What a script prints after the last step is about something else, as an evaluation.
         training = "" if self.step == last_step else text
         if steps and int(steps[-1][1]) == last_step:
-            training = training[: text.find("\n", steps[-1].end()) + 1 or None]
+            line_end = text.find("\n", steps[-1].end())
+            if line_end >= 0:
+                training = training[: line_end + 1]
         for name, pattern in _STATED_PATTERNS:
             if values := pattern.findall(training):
                 self.state(name, float(values[-1].replace(",", "")))
@@ -99,9 +102,10 @@ class Output:
                 self.interval, self.step = step - (self.step or 0), step
         self.faults.take(text, steps[-1].end() if steps else None)
         rest = text[steps[-1].end() :] if steps else self.after_last_step + text
-        self.after_last_step = rest[-_ENDS_WITH:]
+        self.after_last_step = rest[-_KEPT_CHARACTERS:]
 
     def state(self, name: str, value: float) -> None:
+        """Note a setting that the trainer has printed."""
         if self.stated.get(name) != value:
             self.stated[name], self.stated_at = value, time.monotonic()
 
@@ -115,7 +119,10 @@ class Output:
 
 
 def compare(job: Job, stated: dict[str, float]) -> Iterator[tuple[str, float, float, bool]]:
-    """For each thing the trainer stated: its name, its value, the plan's, and if they agree."""
+    """Compare the trainer's printed settings with the plan.
+
+    Yields each one's name, its printed value, its planned value, and whether they agree.
+    """
     batch, lr = job.plan.global_batch, job.lr
     for name, value in stated.items():
         if name == "global batch":

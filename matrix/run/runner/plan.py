@@ -36,9 +36,7 @@ class LaunchPlan:
     constants: Mapping[str, str] = field(default_factory=dict)  # what no variable holds
     variables: tuple[str, ...] = ()  # the spec's own: NAME, or NAME=TEXT for one that expands
     fixed: tuple[str, ...] = ()  # what the trainer cannot change across a checkpoint
-    new_flags: tuple[
-        str, ...
-    ] = ()  # they change the training, and a run with no record lacked them
+    new_flags: tuple[str, ...] = ()  # affect training, and were not passed before run records
 
     # How it saves and restarts
     progress: str = ""  # the user's or trainer's shell, which prints the last saved step
@@ -51,7 +49,7 @@ class LaunchPlan:
     needs_gib: str = ""  # the room for one checkpoint
 
     # What it starts
-    launcher: str = "torchrun"  # one a node; or "srun": one task a GPU; or "single"
+    launcher: str = "torchrun"  # one on each node; "srun" is a task for each GPU; or "single"
     snapshot: bool = False  # it runs from a copy of the repository's tracked files
     script: str = ""  # the user's own, in place of all that follows
     image: str = ""  # expands
@@ -80,5 +78,5 @@ def expand(text: str, variables: Mapping[str, str], *, required: bool = False) -
 
 
 def literal(text: str) -> str:
-    """The plan's text that expands to exactly this."""
+    """Escape a text for a plan, so that nothing in it expands."""
     return text.replace("$", "$$")

@@ -1,4 +1,4 @@
-"""A launch plan as the lines that a generated file shows, and back.
+"""Write a launch plan as the lines of a generated file, and read it back.
 
 Each line is a field's name and, from a fixed column, its value. A field may take several lines.
 Where the jobs of a pipeline differ, the lines under `[PHASE=2]` are for those with that variable.
@@ -19,7 +19,7 @@ from .system import Refused
 PLAN_VARIABLE = "JOBMATRIX_PLAN"  # picks a section where no other variable tells jobs apart
 OPTIONS_VARIABLE = "JOBMATRIX_OPTIONS"  # one pipeline job's own options for its back end
 
-_USUAL = LaunchPlan()
+_DEFAULTS = LaunchPlan()
 _FIELDS = [field.name for field in fields(LaunchPlan)]
 _COLUMN = 14
 _ROW_WIDTH = 84
@@ -37,7 +37,7 @@ def plan_text(plan: LaunchPlan) -> str:
 def shared_plan_text(
     plans: Sequence[LaunchPlan], selectors: Mapping[str, Sequence[str]]
 ) -> tuple[str, list[str]]:
-    """One text for many jobs' plans, and the value of PLAN_VARIABLE that each job needs, if any.
+    """Write many jobs' plans as one text. Also returns each job's value of PLAN_VARIABLE.
 
     `selectors` holds each job's value of the variables that may name a section.
     """
@@ -47,7 +47,7 @@ def shared_plan_text(
     rest: list[Entries] = [{} for _ in jobs]
     for key in dict.fromkeys(key for job in jobs for key in job):
         column = [job.get(key) for job in jobs]
-        selector = next((n for n, values in selectors.items() if _settles(values, column)), None)
+        selector = next((n for n, values in selectors.items() if _determines(values, column)), None)
         if len(set(column)) == 1:
             common[key] = column[0]
         elif selector:
@@ -68,7 +68,8 @@ def shared_plan_text(
     return "".join(lines), labels
 
 
-def _settles(selector: Sequence[str], column: Sequence[object]) -> bool:
+def _determines(selector: Sequence[str], column: Sequence[object]) -> bool:
+    """Whether jobs that share the selector's value always share the column's value too."""
     return len(set(zip(selector, column))) == len(set(selector))
 
 
@@ -78,7 +79,7 @@ def _entries(plan: LaunchPlan) -> Entries:
         value = getattr(plan, name)
         if isinstance(value, Mapping):
             entries.update({(name, key): text for key, text in value.items()})
-        elif value != getattr(_USUAL, name):
+        elif value != getattr(_DEFAULTS, name):
             entries[name, ""] = value
     return entries
 
@@ -114,7 +115,7 @@ def _rows_of_words(words: Sequence[str]) -> Iterator[str]:
 
 
 def _escaped(row: str) -> str:
-    """A JSON string, if an editor, YAML or the reader below would change the bare text."""
+    """Quote a row as JSON if an editor, YAML or `parse_plan` would change its bare text."""
     is_safe = row.isprintable() and row == row.rstrip() and not row.startswith('"')
     return row if is_safe else json.dumps(row)
 
@@ -126,13 +127,14 @@ def _unescaped(row: str) -> str:
 def parse_plan(text: str, variables: Mapping[str, str]) -> LaunchPlan:
     """Read the plan of the job that has these variables."""
     try:
-        rows = _own_rows(text, variables)
+        rows = _rows_for(text, variables)
         return LaunchPlan(**{name: _value(name, own) for name, own in rows.items()})
     except ValueError as error:
         raise Refused(f"the job's plan is damaged ({error}); render its file again") from None
 
 
-def _own_rows(text: str, variables: Mapping[str, str]) -> dict[str, list[str]]:
+def _rows_for(text: str, variables: Mapping[str, str]) -> dict[str, list[str]]:
+    """Collect each field's rows, from the sections that apply to these variables."""
     rows: dict[str, list[str]] = {}
     choices: dict[str, list[str]] = {}
     applies = True
@@ -155,12 +157,12 @@ def _own_rows(text: str, variables: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def _value(name: str, rows: Sequence[str]) -> Any:
-    usual = getattr(_USUAL, name)
-    if isinstance(usual, str):
+    default = getattr(_DEFAULTS, name)
+    if isinstance(default, str):
         return "\n".join(rows)
-    if isinstance(usual, bool):
+    if isinstance(default, bool):
         return rows[-1] == "yes"
-    if isinstance(usual, int):
+    if isinstance(default, int):
         return int(rows[-1])
     words = tuple(word for row in rows for word in shlex.split(row))
-    return words if isinstance(usual, tuple) else dict(word.split("=", 1) for word in words)
+    return words if isinstance(default, tuple) else dict(word.split("=", 1) for word in words)

@@ -26,7 +26,7 @@ class Process(NamedTuple):
 
 
 def marked_processes(name: str, value: str) -> Iterator[Process]:
-    """Those that have this variable. That also finds the ones inside a container."""
+    """Find the processes that have this variable, also inside containers."""
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has ended, or is another user's
             entries = os.fsdecode((folder / "environ").read_bytes()).split("\0")
@@ -74,7 +74,7 @@ def signal_ranks(mark: str, name: str) -> str:
 
 
 def world_size(mark: str, trainer_word: str) -> str:
-    """How many ranks there are, as this node's were told, and how sure that is.
+    """Report the world size that this node's ranks were given, and what kind of ranks they are.
 
     The answer is "N launched" for ranks of torchrun or its kin, "N trainer" for a scheduler's tasks
     whose command has `trainer_word`, "N task" for other tasks, and empty if none is running.

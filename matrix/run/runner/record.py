@@ -87,16 +87,17 @@ def new_run_id() -> str:
     return os.urandom(8).hex()
 
 
-def beside(directory: Path) -> Path:
-    """Where a run's own files lie while its checkpoint directory has to stay empty.
+def metadata_folder(directory: Path) -> Path:
+    """The folder for a run's claims, and for its record until the trainer has saved.
 
-    Some trainers refuse to start in an output directory that holds anything but checkpoints.
+    It lies outside the checkpoint directory where possible, since some trainers refuse to start in
+    a directory that holds anything but checkpoints.
     """
     directory = directory.resolve()
     inside = directory / ".jobmatrix"
     # The directory may be a mount of its own, or a user's only one in a project's folder.
-    is_locked_in = directory.parent.exists() and not os.access(directory.parent, os.W_OK)
-    if inside.is_dir() or is_locked_in or os.path.ismount(directory):
+    parent_is_read_only = directory.parent.exists() and not os.access(directory.parent, os.W_OK)
+    if inside.is_dir() or parent_is_read_only or os.path.ismount(directory):
         return inside
     return directory.parent / ".jobmatrix" / "runs" / directory.name
 
@@ -113,7 +114,7 @@ def has_content(directory: Path) -> bool:
 def load_record(directory: Path) -> RunRecord | None:
     inside = directory / RECORD_NAME
     # The last look finds a record that moved inside between the first two.
-    for path in (inside, beside(directory) / RECORD_NAME, inside):
+    for path in (inside, metadata_folder(directory) / RECORD_NAME, inside):
         if (data := read_json(path)) is not None:
             return _record(data, path)
     return None
@@ -135,8 +136,8 @@ def _read_entry(kind: Any, data: object, name: str) -> Any:
     if not isinstance(data, dict):
         raise ValueError(f"{name} is not an object")
     known = {each.name: each for each in fields(kind)}
-    for key in sorted(data.keys() - known.keys()):
-        raise ValueError(f"{name} has the unknown key {key!a}")
+    if unknown := data.keys() - known.keys():
+        raise ValueError(f"{name} has the unknown key {min(unknown)!a}")
     values = {}
     for key, each in known.items():
         if key not in data:
@@ -162,7 +163,7 @@ def _is_of_type(value: object, annotation: str) -> bool:
 
 def save_record(directory: Path, record: RunRecord) -> None:
     """Write the record. It moves in with the checkpoints as soon as there are any."""
-    inside, outside = directory / RECORD_NAME, beside(directory) / RECORD_NAME
+    inside, outside = directory / RECORD_NAME, metadata_folder(directory) / RECORD_NAME
     if inside.exists() or has_content(directory):
         write_json(inside, asdict(record))
         outside.unlink(missing_ok=True)
@@ -171,8 +172,8 @@ def save_record(directory: Path, record: RunRecord) -> None:
 
 
 def create_record(directory: Path, record: RunRecord) -> bool:
-    """Write the first record of a directory. False if it has one, or just got one."""
-    home = directory if has_content(directory) else beside(directory)
+    """Write a directory's first record. False if it has one already."""
+    home = directory if has_content(directory) else metadata_folder(directory)
     return load_record(directory) is None and create_json(home / RECORD_NAME, asdict(record))
 
 

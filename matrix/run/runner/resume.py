@@ -15,7 +15,7 @@ ACCEPT = "--accept-changes (in a pipeline, set JOBMATRIX_ACCEPT_CHANGES=1)"
 
 
 class LayoutRefused(Refused):
-    """The trainer cannot load its checkpoint under this layout, though another may do."""
+    """The trainer cannot load its checkpoint under this layout, but might under another."""
 
 
 class Checkpoints(NamedTuple):
@@ -26,6 +26,8 @@ class Checkpoints(NamedTuple):
 
 
 class Admission(NamedTuple):
+    """The result of checking a job against its run's record."""
+
     phase: Phase  # the job's phase, as the record should have it from now on
     notes: list[str]
 
@@ -42,7 +44,7 @@ def differences(phase: Phase, job: Job) -> list[Change]:
 
 
 def needs_consent(change: Change, job: Job) -> bool:
-    """Every change does, but dropping a variable that the command does not name."""
+    """Whether a change needs --accept-changes. Only dropping an unused variable does not."""
     if change.new is None and change.key.startswith("$"):
         name = change.key[1:]
         return bool(re.search(rf"\$\{{?{name}\b", job.plan.command + job.plan.setup))
@@ -50,7 +52,11 @@ def needs_consent(change: Change, job: Job) -> bool:
 
 
 def admit(record: RunRecord, job: Job, found: Checkpoints, *, accept: bool) -> Admission:
-    """Raise Refused if the job would mix its steps with others', or train them differently."""
+    """Check the job against its run's record, and return its phase as it should be recorded.
+
+    Raises Refused if the job would mix its steps with another phase's, or if its settings have
+    changed and `accept` is off.
+    """
     recorded = record.phase(job.plan.phase)
     later = _later_phase(record, job, found)
     if recorded is None or not (recorded.began and _has_trained(record, recorded, found)):
@@ -73,7 +79,7 @@ def admit(record: RunRecord, job: Job, found: Checkpoints, *, accept: bool) -> A
     step = recorded.saved_step if later or found.saved_step is None else found.saved_step
     changes = [replace(change, from_step=step) for change in differences(recorded, job)]
     notes = [f"{describe(change)}, from step {step}" for change in changes]
-    asked = [change for change in changes if needs_consent(change, job)]
+    to_accept = [change for change in changes if needs_consent(change, job)]
     is_longer = False
     if recorded.first_step != job.plan.first_step and not recorded.from_logs:
         raise Refused(
@@ -86,17 +92,18 @@ def admit(record: RunRecord, job: Job, found: Checkpoints, *, accept: bool) -> A
         is_longer = job.last_step > recorded.last_step > 0
         changes.append(length)
         notes.append(_lengthened(recorded, job, step) if is_longer else describe(length))
-        asked += [] if is_longer else [length]
+        if not is_longer:
+            to_accept.append(length)
 
-    if fixed := [change for change in asked if change.key in job.plan.fixed]:
+    if fixed := [change for change in to_accept if change.key in job.plan.fixed]:
         raise Refused(
             f"{job.value('trainer')} cannot change this across a checkpoint: {_listed(fixed)}; "
             "restore it, or start a new run"
         )
-    if asked and not accept:
+    if to_accept and not accept:
         raise Refused(
             f"phase {recorded.name} was trained to step {step} with other settings: "
-            f"{_listed(asked)}. Restore them, or start a new run. "
+            f"{_listed(to_accept)}. Restore them, or start a new run. "
             f"To train on with the new settings, add {ACCEPT}"
         )
     phase = replace(
@@ -124,7 +131,7 @@ def _has_trained(record: RunRecord, phase: Phase, found: Checkpoints) -> bool:
 
 
 def _later_phase(record: RunRecord, job: Job, found: Checkpoints) -> Phase | None:
-    """The first phase that has trained in the directory, and does not come before the job's."""
+    """Find the first phase after the job's own that has trained in the directory."""
     names = [phase.name for phase in record.phases]
     last_earlier = next((n for n in (job.plan.phase, job.plan.follows) if n in names), None)
     if last_earlier is None and job.plan.follows:
@@ -162,7 +169,7 @@ def _listed(changes: list[Change]) -> str:
 
 
 def check_start(record: RunRecord, job: Job, phase: Phase, saved_step: int) -> None:
-    """Refuse a start from a step that is not this job's to go on from."""
+    """Refuse to start if the saved step is before or after this job's, or another phase's."""
     plan = job.plan
     if (plan.continues or plan.restarts) and saved_step < plan.first_step:
         raise Refused(
@@ -191,8 +198,8 @@ def inherited_step(record: RunRecord, job: Job, phase: Phase, saved_step: int) -
     return saved_step
 
 
-def catch_up(record: RunRecord, saved_step: int) -> None:
-    """Credit the last attempt with what it saved after its supervisor last looked."""
+def update_saved_step(record: RunRecord, saved_step: int) -> None:
+    """Update the last attempt's saved step, if a later one has been saved since."""
     last = record.attempts[-1] if record.attempts else None
     phase = record.phase(last.phase) if last else None
     if last and phase and not phase.finished and saved_step > last.end_step:
@@ -200,7 +207,7 @@ def catch_up(record: RunRecord, saved_step: int) -> None:
 
 
 def put_phase(record: RunRecord, phase: Phase) -> None:
-    """Store a phase in the record, where those that began stand in the order that they did."""
+    """Store a phase in the record, which lists the phases in the order in which they began."""
     names = [each.name for each in record.phases if each.began]
     record.phases = [each for each in record.phases if each.began]
     if phase.name in names:
@@ -210,7 +217,7 @@ def put_phase(record: RunRecord, phase: Phase) -> None:
 
 
 def check_adopted(record: RunRecord, job: Job, saved_step: int, *, accept: bool) -> None:
-    """Refuse to go on from an older jobmatrix's checkpoint with flags that it did not pass."""
+    """Refuse to resume an older jobmatrix's checkpoint with flags that it was not trained with."""
     is_old = record.adopted and saved_step and not record.has_supervised_attempts
     if is_old and job.plan.new_flags and not accept:
         raise Refused(
@@ -222,7 +229,7 @@ def check_adopted(record: RunRecord, job: Job, saved_step: int, *, accept: bool)
 
 def check_layout(record: RunRecord, job: Job, saved_step: int) -> None:
     """Refuse a layout under which the trainer cannot load the run's checkpoint."""
-    held = held_layout(record, job.plan.phase, job.plan.follows if job.plan.continues else "")
+    held = checkpoint_layout(record, job.plan.phase, job.plan.follows if job.plan.continues else "")
     layout = job.layout
     changes = [
         Change(key, held[key], layout[key])
@@ -238,7 +245,7 @@ def check_layout(record: RunRecord, job: Job, saved_step: int) -> None:
         )
 
 
-def held_layout(record: RunRecord, *phases: str) -> dict[str, str]:
+def checkpoint_layout(record: RunRecord, *phases: str) -> dict[str, str]:
     """The layout that wrote the last checkpoint of these phases. Empty if none did."""
     attempts = [attempt for attempt in record.attempts if attempt.phase in phases]
     writers = [attempt for attempt in attempts if attempt.end_step > attempt.start_step]

@@ -1,4 +1,4 @@
-"""List a submission's jobs. A job that was resumed or moved has several receipts, but is one."""
+"""List a submission's jobs, each once, however often it was resumed or moved."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from .submission import Receipt, Submission
 
 
 class Entry(NamedTuple):
+    """One job, with a receipt for each time that it was submitted."""
+
     receipts: list[Receipt]  # oldest first
 
     @property
     def receipt(self) -> Receipt:
-        """The latest that a back end accepted, if any did."""
+        """The latest receipt that a back end accepted, or else the latest of all."""
         return next((each for each in reversed(self.receipts) if each.job_id), self.receipts[-1])
 
     @property
@@ -24,16 +26,16 @@ class Entry(NamedTuple):
         return list(dict.fromkeys(each.log for each in self.receipts if each.log))
 
     def matches(self, pattern: str) -> bool:
-        """A job also answers to its id, and to the name that it had on another node count."""
+        """Whether a pattern matches the job's id, its name, or a name from before a move."""
         return pattern == self.receipt.job_id or any(
             each.name == pattern or fnmatchcase(each.name, pattern) for each in self.receipts
         )
 
 
 def roster(submission: Submission) -> list[Entry]:
-    """Each job, in the order in which they were first submitted."""
+    """List the jobs, in the order in which they were first submitted."""
     entries: dict[tuple[str, str], Entry] = {}
-    for receipt in submission.receipts() or _unlisted(submission):
+    for receipt in submission.receipts() or _rebuilt_receipts(submission):
         by_name = receipt.directory, f"job {receipt.name}"
         by_phase = receipt.directory, f"phase {receipt.phase}"
         is_a_phase = receipt.phase and not receipt.reads_only and by_name not in entries
@@ -44,8 +46,8 @@ def roster(submission: Submission) -> list[Entry]:
     return list(entries.values())
 
 
-def _unlisted(submission: Submission) -> list[Receipt]:
-    """The jobs that were handed to sbatch directly, or by the submit.sh of an earlier release."""
+def _rebuilt_receipts(submission: Submission) -> list[Receipt]:
+    """Make receipts for jobs that have none: those from plain sbatch, or an earlier release."""
     receipts = {
         attempt.job_id: Receipt(
             attempt.job,

@@ -1,4 +1,4 @@
-"""A job's hold on its checkpoint directory: the claim, and the record that it keeps there."""
+"""Claim a job's checkpoint directory, and keep its run record up to date."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from pathlib import Path
 
 from .backends.base import Allocation
 from .claim import HEARTBEAT_S, Holder, take_claim
-from .directories import new_record, own_record
+from .directories import load_or_adopt_record, new_record
 from .job import Job
 from .record import RECORD_NAME, Attempt, Phase, has_content, load_record, save_record
 from .resume import (
     Checkpoints,
     admit,
-    catch_up,
     check_adopted,
     check_layout,
     check_start,
     inherited_step,
     put_phase,
+    update_saved_step,
 )
 from .snapshot import code_version
 from .submission import Submission
@@ -38,13 +38,13 @@ class RunDirectory:
         holder = Holder(job.name, allocation.backend, allocation.cluster, allocation.job_id)
         self.claim = take_claim(path, holder)
         self._renewed_at = time.monotonic()
-        self.record = own_record(path, submission, [job]) or new_record([job], submission)
+        self.record = load_or_adopt_record(path, submission, [job]) or new_record([job], submission)
         if self.record.parent and not self.record.attempts and not has_content(path):
             self._branch_from(path.parent / self.record.parent, job.plan.follows)
         path.mkdir(parents=True, exist_ok=True)
 
     def _branch_from(self, parent: Path, phase_before: str) -> None:
-        """Start as a copy of another run. A copy that was cut short never passes for a whole."""
+        """Start as a copy of another run. The copy gets its name only once it is complete."""
         earlier = load_record(parent)
         before = earlier and earlier.phase(phase_before)
         if not earlier or not (earlier.adopted or (before and before.finished)):
@@ -63,9 +63,9 @@ class RunDirectory:
     def save(self) -> None:
         save_record(self.path, self.record)
 
-    def write_off_lost_attempt(self, saved_step: int | None) -> Attempt | None:
-        """Close the last attempt, if it died without a word, and return it."""
-        catch_up(self.record, saved_step or 0)
+    def close_lost_attempt(self, saved_step: int | None) -> Attempt | None:
+        """Mark the last attempt as lost if it recorded no outcome, and return it if so."""
+        update_saved_step(self.record, saved_step or 0)
         attempts = self.record.attempts
         if not attempts or attempts[-1].outcome:
             return None
@@ -121,7 +121,7 @@ class RunDirectory:
         self.save()
 
     def end_attempt(self, outcome: str, saved_step: int) -> list[Attempt]:
-        """Enter how the attempt ended, without saving yet. Returns all of this job's attempts."""
+        """Note how the attempt ended, but do not save. Returns all of this job's attempts."""
         attempt = self.record.attempts[-1]
         if saved_step > attempt.end_step:
             attempt.saved_at = int(time.time())
@@ -129,7 +129,10 @@ class RunDirectory:
         return [each for each in self.record.attempts if each.job_id == attempt.job_id]
 
     def is_still_ours(self) -> bool:
-        """Keep the claim alive. Also move the record in, once the trainer has written there."""
+        """Renew the claim, and return False if another job has taken over the directory.
+
+        This also moves the record into the directory, once the trainer has written there.
+        """
         if time.monotonic() - self._renewed_at < HEARTBEAT_S:
             return True
         self._renewed_at = time.monotonic()

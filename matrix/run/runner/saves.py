@@ -25,7 +25,7 @@ class SavePoller:
         self._next_at = self._started + _LEAST_PAUSE_S
 
     def poll(self) -> int:
-        """The last saved step that is known so far."""
+        """Start a new reading if one is due, and return the last saved step known so far."""
         if time.monotonic() >= self._next_at:
             self._next_at = float("inf")
             threading.Thread(target=self._read, daemon=True).start()

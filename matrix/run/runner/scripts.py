@@ -15,12 +15,15 @@ _PLAN = re.compile(r"<<'PLAN'\n(.*\n)PLAN\n?\Z", re.DOTALL)
 
 
 def supervisor_call(plan_text: str, find_runner: str = "$JOBMATRIX_RUNNER") -> str:
-    """The end of a job's script. No line of a plan can be `PLAN`, so nothing in it expands."""
+    """Write the last lines of a job's script, which hand its plan to the supervisor.
+
+    The here-document is quoted, and no line of a plan can be `PLAN`, so the shell changes nothing.
+    """
     return f"exec python3 \"{find_runner}\" supervise <<'PLAN'\n{plan_text}PLAN\n"
 
 
 def read_job(name: str, script: str, needs: str = "", options: Sequence[str] = ()) -> Job:
-    """The job that a script describes, with its variables as they would be here."""
+    """Read a job from its script, and run the `export` lines here to get its variables."""
     plan = _PLAN.search(script)
     if not plan:
         raise Refused(f"the script of {name} has no plan; render it again")

@@ -30,7 +30,7 @@ def is_credential(name: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """A command or a value, with the credentials that were typed into it hidden."""
+    """Hide the credentials that were typed into a command or a value."""
 
     def hide(found: re.Match[str]) -> str:
         return found[1] + HIDDEN if is_credential(found[1]) else found[0]

@@ -23,7 +23,7 @@ class SetupFailed(Exception):
 
 
 class UserShell:
-    """One bash that lasts as long as the attempt.
+    """One bash process that runs the user's shell lines, and lasts as long as the attempt.
 
     So the command sees the setup lines' plain variables and functions, and their EXIT trap runs
     after training, just as in a hand-written script.
@@ -65,6 +65,7 @@ class UserShell:
         return self._ask("\n".join(lines), 'printf "%s\\0" "${training_command[@]}"')
 
     def _ask(self, lines: str, question: str) -> list[str]:
+        """Run `lines` in the shell, and return the NUL-separated words that `question` prints."""
         reply = f'{{ {question}; printf "jobmatrix-end\\0"; }} >&{self._reply_to}'
         with suppress(BrokenPipeError), os.fdopen(os.dup(self._orders), "wb") as orders:
             orders.write(os.fsencode(f"{lines}\0{reply}\0"))
@@ -94,7 +95,7 @@ class UserShell:
 def saved_step(
     progress: str, directory: Path, variables: Mapping[str, str], *, quietly: bool = False
 ) -> int:
-    """The last complete step in the directory, as the progress command prints it. 0 for none."""
+    """Run the progress command, and return the last saved step that it prints. 0 for none."""
     try:
         printed = subprocess.run(
             ["bash", "-c", progress],

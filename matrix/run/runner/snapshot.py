@@ -17,7 +17,7 @@ from .system import Refused, read_json, write_json
 SNAPSHOT_VARIABLE = "JOBMATRIX_SNAPSHOT"  # the file that describes a job's copy
 
 _CODE = (".py", ".sh", ".toml", ".yaml", ".yml")
-_SAY_WHERE_IT_STARTED = ("PWD", "SLURM_SUBMIT_DIR", "CI_PROJECT_DIR", "GITHUB_WORKSPACE")
+_CHECKOUT_VARIABLES = ("PWD", "SLURM_SUBMIT_DIR", "CI_PROJECT_DIR", "GITHUB_WORKSPACE")
 
 
 def _git(*arguments: str | Path) -> bytes:
@@ -83,7 +83,7 @@ def take_snapshot(submission: Submission) -> str:
 
 
 def enter_snapshot(variables: Mapping[str, str]) -> dict[str, str]:
-    """Change to the job's copy. Returns the variables, with those that name the checkout moved."""
+    """Change to the job's copy, and return the variables with checkout paths pointing into it."""
     path = variables.get(SNAPSHOT_VARIABLE)
     described = read_json(Path(path)) if path else None
     if not (path and described):
@@ -99,7 +99,7 @@ def enter_snapshot(variables: Mapping[str, str]) -> dict[str, str]:
 
     return {
         name: os.pathsep.join(map(in_the_copy, value.split(os.pathsep)))
-        if name in (*_SAY_WHERE_IT_STARTED, "PYTHONPATH")
+        if name in (*_CHECKOUT_VARIABLES, "PYTHONPATH")
         else value
         for name, value in variables.items()
     }

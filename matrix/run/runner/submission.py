@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .system import FOLDER, own_files, read_json, write_json
+from .system import FOLDER, read_json, runner_sources, write_json
 
 
 @dataclass
@@ -50,13 +50,13 @@ class Submission:
 
     @property
     def original(self) -> Path:
-        """The directory as its jobs see it. That is another only if this one is a copy."""
+        """The directory as its jobs see it. It differs if `directory` is only a local copy."""
         site = read_json(self.own / "site.json")
         return Path(site["directory"]) if site else self.directory
 
     def keep_runner(self) -> Path:
         """Copy the runner here, so that an upgrade never changes a run under way."""
-        folder = self.own / f"runner-{zlib.crc32(repr(own_files()).encode()):08x}"
+        folder = self.own / f"runner-{zlib.crc32(repr(runner_sources()).encode()):08x}"
         if not folder.is_dir():
             draft = folder.with_name(f"{folder.name}.{os.urandom(4).hex()}.tmp")
             shutil.copytree(FOLDER, draft, ignore=shutil.ignore_patterns("*.pyc.*"))
@@ -69,11 +69,11 @@ class Submission:
         write_json(self.own / "jobs" / f"{receipt.key}.json", asdict(receipt))
 
     def receipts(self) -> list[Receipt]:
-        """All that were ever submitted here, oldest first."""
+        """Read the receipt of every job that was ever submitted here, oldest first."""
         return [Receipt(**read_json(path)) for path in sorted(self.own.glob("jobs/*.json"))]
 
     def note_verdict(self, job_id: str, state: str, reason: str = "") -> None:
-        """Keep how a job ended, for the day when its scheduler has forgotten it."""
+        """Record how a job ended, since its scheduler will forget it."""
         write_json(self.own / "verdicts" / f"{job_id}.json", {"state": state, "reason": reason})
 
     def verdict(self, job_id: str) -> tuple[str, str] | None:

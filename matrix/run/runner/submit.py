@@ -22,11 +22,11 @@ from .record import RunRecord, has_content, save_record
 from .resume import (
     Checkpoints,
     admit,
-    catch_up,
     check_adopted,
     check_layout,
     check_start,
     put_phase,
+    update_saved_step,
 )
 from .shell import saved_step
 from .snapshot import SNAPSHOT_VARIABLE, check_tracked, take_snapshot
@@ -38,7 +38,7 @@ T = TypeVar("T")
 ACCEPT_VARIABLE = "JOBMATRIX_ACCEPT_CHANGES"
 
 _RETRY_S = 10
-_WAIT_FOR_THE_DYING_S = 90
+_WAIT_FOR_ENDING_JOBS_S = 90
 
 
 def accepts_changes(variables: Mapping[str, str]) -> bool:
@@ -46,19 +46,20 @@ def accepts_changes(variables: Mapping[str, str]) -> bool:
 
 
 def patiently(ask: Callable[[], T], tries: int = 30) -> T:
-    """Ask a scheduler, and wait for it if it is down."""
+    """Call `ask`, and try again while the scheduler is down. Raises Refused in the end."""
     while True:
         try:
             return ask()
         except NoAnswer as error:
-            if not (tries := tries - 1):
+            tries -= 1
+            if not tries:
                 raise Refused(f"the scheduler does not answer: {error}") from None
             tell(f"no answer, still waiting: {error}")
             time.sleep(_RETRY_S)
 
 
 def states_of(submission: Submission, receipts: Sequence[Receipt]) -> dict[str, State]:
-    """The state of each job by its id. Every back end is asked once. Raises NoAnswer."""
+    """Ask each back end once, and return the state of each job by its id. Raises NoAnswer."""
     states: dict[str, State] = {}
     for name, backend in BACKENDS.items():
         if own := [each for each in receipts if each.backend == name and each.job_id]:
@@ -67,7 +68,7 @@ def states_of(submission: Submission, receipts: Sequence[Receipt]) -> dict[str, 
 
 
 def cancel(submission: Submission, receipts: Sequence[Receipt]) -> None:
-    """Raises NoAnswer."""
+    """Cancel the jobs at once, each through its back end. Raises NoAnswer."""
     for name, backend in BACKENDS.items():
         if own := [each for each in receipts if each.backend == name and not each.was_finished]:
             backend.cancel(submission, own)
@@ -92,7 +93,7 @@ def choose(jobs: Sequence[Job], patterns: Sequence[str], *, is_resumed: bool) ->
 
 @dataclass
 class Submitter:
-    """One call of `submit`, of submit.sh or of a pipeline's job."""
+    """Decides which jobs to queue, and queues them, for `submit`, submit.sh or a pipeline."""
 
     backend: Backend
     destination: Destination
@@ -141,6 +142,7 @@ class Submitter:
             raise Refused(f"none of these jobs writes to {self.destination.only_run}")
 
     def _live_receipts(self) -> list[Receipt]:
+        """List the jobs that are queued or running, after waiting for those that are ending."""
         receipts = [each for each in self.submission.receipts() if not each.was_finished]
         if origin := self.destination.origin:
             # A pipeline retries a job whose follower has died, and its last try may still run.
@@ -149,7 +151,7 @@ class Submitter:
             patiently(lambda: cancel(self.submission, retried))
             # The pipeline keeps its own jobs in order.
             receipts = [each for each in receipts if each.origin != origin]
-        deadline = time.monotonic() + _WAIT_FOR_THE_DYING_S
+        deadline = time.monotonic() + _WAIT_FOR_ENDING_JOBS_S
         while True:
             states = patiently(partial(states_of, self.submission, receipts))
             receipts = [r for r in receipts if r.job_id and not states[r.job_id].has_ended]
@@ -159,7 +161,7 @@ class Submitter:
             time.sleep(self.backend.quick_poll_s)
 
     def _review(self, job: Job, place: Place, live: Sequence[Receipt]) -> None:
-        """Put the job among the orders, the finished or the running."""
+        """Add the job to `orders`, `finished` or `running`. Raises Refused."""
         receipt = self._receipt(job, place.directory)
         here = [each for each in live if Path(each.directory) == place.directory]
         is_chained = job.needs in self.running or job.needs in self._ordered()
@@ -202,7 +204,7 @@ class Submitter:
         )
 
     def _has_passed(self, receipt: Receipt) -> bool:
-        """Whether a job that leaves no record has passed on this checkpoint before."""
+        """Whether an `after` job, which leaves no record, has passed on this checkpoint."""
         for earlier in self.submission.receipts():
             is_same = (earlier.name, earlier.directory) == (receipt.name, receipt.directory)
             verdict = self.submission.verdict(earlier.job_id) if is_same else None
@@ -212,10 +214,13 @@ class Submitter:
         return False
 
     def _is_finished(self, job: Job, directory: Path, record: RunRecord, receipt: Receipt) -> bool:
-        """Check the job against its run's record, as it will itself when it starts."""
+        """Check the job against its run's record, and return whether it has finished.
+
+        The job repeats these checks when it starts. Raises Refused.
+        """
         found = _checkpoints(job, directory, record)
         phase, notes = admit(record, job, found, accept=self.accept)
-        if directory.name != job.run and not job.own_directory and self.destination.is_resumed:
+        if directory.name != job.run and not job.user_directory and self.destination.is_resumed:
             notes.insert(0, f"it continues the run in {directory}")
         if self.destination.is_resumed and not (record.attempts or found.exist or job.needs):
             notes.append("nothing of its run is saved there, so it starts anew")
@@ -246,7 +251,7 @@ class Submitter:
         return False
 
     def _check_sole_writer(self, directory: Path, live: Sequence[Receipt]) -> None:
-        """Any live job of the run must be an earlier phase, which the new one will wait for."""
+        """Refuse if another live job writes there, unless it is an earlier phase to wait for."""
         earlier = {each.job_id for each in self.running.values()}
         for other in live:
             if other.job_id not in earlier and not other.reads_only:
@@ -303,6 +308,7 @@ class Submitter:
 
 
 def _checkpoints(job: Job, directory: Path, record: RunRecord) -> Checkpoints:
+    """Find out what the directory holds, and update the record's saved step to match."""
     exist = has_content(directory)
     if not (job.plan.progress and job.last_step):
         return Checkpoints(None, exist)
@@ -310,5 +316,5 @@ def _checkpoints(job: Job, directory: Path, record: RunRecord) -> Checkpoints:
     # The progress command may need what only the job's setup lines provide.
     if exist and not step and job.plan.setup and record.attempts:
         step = record.attempts[-1].end_step
-    catch_up(record, step)
+    update_saved_step(record, step)
     return Checkpoints(step, exist)

@@ -36,6 +36,8 @@ class Signalled(Exception):
 
 
 class Supervisor:
+    """Runs one attempt: it prepares, starts and watches the trainer, and decides what follows."""
+
     def __init__(
         self, job: Job, allocation: Allocation, submission: Submission, path: Path
     ) -> None:
@@ -48,7 +50,7 @@ class Supervisor:
         self._no_rank_listens = False
 
     def run(self) -> int:
-        """Returns the job's exit status."""
+        """Run the attempt, and return the job's exit status."""
         say(self.job.line())
         say(f"Checkpoints: {self.path}")
         for number in _SIGNALS:
@@ -74,7 +76,7 @@ class Supervisor:
         job, allocation = self.job, self.allocation
         if self.directory:
             saved = self._saved_step()
-            lost = self.directory.write_off_lost_attempt(saved)
+            lost = self.directory.close_lost_attempt(saved)
             self.phase = self.directory.admit(job, saved)
             self.start_step = saved or 0
             if lost and lost.job_id == allocation.job_id and job.plan.restarts:
@@ -160,7 +162,11 @@ class Supervisor:
         return saved_step(job.plan.progress, self.path, job.variables) if is_known else None
 
     def _wait(self, trainer: Trainer, watch: Watch) -> tuple[int | None, str, str]:
-        """Returns the trainer's exit status if it exited, what else ended it, and any fault."""
+        """Watch the trainer until it exits or has to be stopped.
+
+        Returns its exit status if it exited, what else ended it, and any fault that a restart would
+        only repeat.
+        """
         job, cause, fault = self.job, "", ""
         stop_at, next_look_at = float("inf"), time.monotonic()
         vitals = Vitals(job, self.directory) if self.directory else None
@@ -222,6 +228,7 @@ class Supervisor:
         return self._conclude(decision)
 
     def _end(self, watch: Watch, status: int | None, cause: str, fault: str) -> int:
+        """Record how the attempt ended, and finish, restart or stop the job."""
         job, phase = self.job, self.phase
         if fault == _TAKEN_OVER:
             self.directory = None  # the record is that job's now
@@ -269,6 +276,7 @@ class Supervisor:
         return self._conclude(decision, status or 1, quietly=is_plain_failure)
 
     def _ending(self, output: Output, status: int | None, interruption: str, fault: str) -> Ending:
+        """Gather the facts about the ended attempt that `decide` needs."""
         job, saved = self.job, self._saved_step()
         inherited = self.phase.inherited_step if self.phase else 0
         # Some trainers number a later phase's checkpoints on, but print its steps from 1.
@@ -294,6 +302,7 @@ class Supervisor:
         )
 
     def _end_before_training(self, interruption: Exception) -> int:
+        """End an attempt that was signalled, or whose setup failed, before the trainer started."""
         job, attempt = self.job, self.allocation.attempt
         cause = self.allocation.ending()
         if not cause and signal.SIGUSR1 in self._signals:
@@ -308,7 +317,7 @@ class Supervisor:
         return self._conclude(decision)
 
     def _log(self, what: str, step: int, next_: str = "") -> None:
-        """The line by which `report` tells attempts apart."""
+        """Print the `jobmatrix-attempt:` line, by which `report` tells attempts apart."""
         if self.job.plan.restarts:
             after = f" next={next_}" if next_ else ""
             what += f" step={step} last_step={self.job.last_step} time={int(time.time())}{after}"
@@ -317,6 +326,10 @@ class Supervisor:
         say(f"jobmatrix-attempt: {what}")
 
     def _conclude(self, decision: Decision, status: int = 1, *, quietly: bool = False) -> int:
+        """Carry out the decision, and return the exit status.
+
+        A restart is requested from the back end. Otherwise the verdict is recorded.
+        """
         if decision.next == "restart" and self._was_asked_to_cancel():
             decision = Decision("stop", "it was cancelled")
         if decision.next == "restart":

@@ -1,4 +1,4 @@
-"""What every part of the runner needs from the system: messages, whole files, and itself."""
+"""Helpers that the whole runner shares: errors, messages, atomic JSON files, and its own path."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ FOLDER = Path(__file__).resolve().parent
 
 
 class Refused(Exception):
-    """A reason not to go on, in words for the user."""
+    """An error whose message is meant for the user."""
 
     exit_status = 1
 
@@ -25,11 +25,12 @@ class UsageError(Refused):
 
 
 def say(line: str) -> None:
+    """Print a line to standard output."""
     print(line, flush=True)
 
 
 def tell(line: str) -> None:
-    """Print a message that is no part of a command's result, with its control codes as text."""
+    """Print a message to standard error, with control codes escaped."""
     line = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in line)
     print(line, file=sys.stderr, flush=True)
 
@@ -39,7 +40,7 @@ def own_command(*arguments: object, folder: Path = FOLDER) -> list[str]:
     return [sys.executable, "-I", "-S", str(folder), *map(str, arguments)]
 
 
-def own_files() -> dict[str, str]:
+def runner_sources() -> dict[str, str]:
     """The text of each of the runner's files, by its path inside the runner's folder."""
     paths = sorted(FOLDER.rglob("*.py"))
     return {path.relative_to(FOLDER).as_posix(): path.read_text("utf-8") for path in paths}

@@ -81,7 +81,7 @@ class Trainer:
             process.send_signal(number)
 
     def stop(self) -> None:
-        """End whatever is left of it."""
+        """End the trainer's remaining processes, with SIGTERM and later SIGKILL."""
         if all(process.poll() is not None for process in self._processes):
             return
         kill_marked(TRAINER_MARK, self._mark, signal.SIGTERM)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from .hangs import HangClock
 from .job import Job
-from .resume import catch_up
+from .resume import update_saved_step
 from .run_directory import RunDirectory
 from .saves import SavePoller, last_written
 from .shell import saved_step
@@ -16,7 +16,7 @@ from .system import say
 
 class Vitals:
     def __init__(self, job: Job, directory: RunDirectory) -> None:
-        """Call this once the attempt is in the record."""
+        """Start following the record's last attempt, which must be the running one."""
         self._job, self._directory = job, directory
         self._attempt = directory.record.attempts[-1]
         earlier = [each for each in directory.record.attempts if each.phase == job.plan.phase]
@@ -31,13 +31,16 @@ class Vitals:
         return saved_step(job.plan.progress, self._directory.path, job.variables, quietly=True)
 
     def has_hung(self, step: int | None) -> bool:
-        """Call this about once a second, with the last step that the trainer has printed."""
+        """Record any new checkpoint, and return whether the trainer has hung.
+
+        Call this about once a second, with the last step that the trainer has printed.
+        """
         clock, attempt, now = self._clock, self._attempt, time.monotonic()
         clock.tick(now - self._looked_at, step)
         self._looked_at, attempt.longest_gap_s = now, round(clock.longest_gap_s)
         if (saved := self._saves.poll()) > attempt.end_step:
             clock.saved()
-            catch_up(self._directory.record, saved)
+            update_saved_step(self._directory.record, saved)
             attempt.saved_at = int(time.time())
             with suppress(OSError):  # a file system's hiccup must not end the training
                 self._directory.save()

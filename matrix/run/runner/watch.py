@@ -1,4 +1,4 @@
-"""Watch the trainer while it runs, and hold what it really does to the plan."""
+"""Check that the running trainer uses the planned batch, world size and learning rate."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .output import Output, compare
 from .system import say
 
 # A script may run something else first, and Megatron states a ramp-up after its batch.
-_BENEFIT_OF_THE_DOUBT_S = 20
+_SETTLE_S = 20
 _FIRST_COUNT_S = 3
 _RANKS = "number of ranks"
 
@@ -27,7 +27,7 @@ class Watch:
         self._counted: list[str] = []
 
     def contradiction(self, *, has_ended: bool = False) -> str:
-        """Read the new output. Returns what in it contradicts the plan, once that is certain."""
+        """Read the new output, and say how it contradicts the plan. Empty until that is certain."""
         job, output = self.job, self.output
         output.read(job.last_step, to_the_end=has_ended)
         if job.plan.reads_only:
@@ -37,7 +37,7 @@ class Watch:
         elif self._counter:
             self._counter.join()
 
-        is_settled = time.monotonic() - output.stated_at > _BENEFIT_OF_THE_DOUBT_S
+        is_settled = time.monotonic() - output.stated_at > _SETTLE_S
         if not (has_ended or is_settled or output.step is not None):
             return ""
         for name, value, planned, agrees in compare(job, output.stated):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from matrix.run.runner.system import own_files
+from matrix.run.runner.system import runner_sources
 from matrix.run.targets.generated import MARK
 
 FOLDER_NAME = ".jobmatrix"
@@ -14,5 +14,5 @@ _ATTRIBUTES = "* linguist-generated=true gitlab-generated\n"
 
 
 def runner_files(folder: Path) -> dict[Path, str]:
-    files = {folder / name: _HEADER + _HANDS_OFF + text for name, text in own_files().items()}
+    files = {folder / name: _HEADER + _HANDS_OFF + text for name, text in runner_sources().items()}
     return {folder / ".gitattributes": _HEADER + _ATTRIBUTES, **files}

@@ -8,13 +8,13 @@ import sys
 
 import yaml
 
-from matrix.run.runner.system import own_files
+from matrix.run.runner.system import runner_sources
 from tests.run.runner.local import ANNEAL, PHASE
 from tests.specs import ci_jobs
 
 
 def test_it_imports_only_the_standard_library_and_itself():
-    for name, text in own_files().items():
+    for name, text in runner_sources().items():
         for node in ast.walk(ast.parse(text, feature_version=(3, 9))):
             if isinstance(node, ast.ImportFrom) and node.level:
                 assert node.level <= 1 + name.count("/"), name
@@ -24,7 +24,7 @@ def test_it_imports_only_the_standard_library_and_itself():
 
 
 def test_an_older_python_gets_one_line_with_the_cure():
-    script = "import sys; sys.version_info = (3, 6, 8)\n" + own_files()["__main__.py"]
+    script = "import sys; sys.version_info = (3, 6, 8)\n" + runner_sources()["__main__.py"]
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env={})
     [line] = result.stderr.splitlines()
     assert (result.returncode, "this is 3.6; put a newer python3 first" in line) == (1, True)

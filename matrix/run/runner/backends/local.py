@@ -169,7 +169,7 @@ class Local(Backend):
 def run_job(
     files: JobFiles, script: bytes, after: str, gpus: int, limit_s: int, save_s: int
 ) -> None:
-    """Be the job's scheduler, from its wait in the queue to its last attempt."""
+    """Act as the job's scheduler, from its wait in the queue to its last attempt."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: files.end("cancelled"))
     with ExitStack() as held:
@@ -196,7 +196,7 @@ def run_job(
 
 
 def _wait_to_start(files: JobFiles, after: str, gpus: int, held: ExitStack) -> list[str] | None:
-    """Returns the job's GPUs, or None if it will never start."""
+    """Wait for the job before and for free GPUs. Returns the GPUs, or None if cancelled."""
     said, present = "", visible_gpus() if gpus else []
     for polls in itertools.count():
         before = JobFiles(files.submission, after).state() if after else State("COMPLETED")
@@ -206,13 +206,14 @@ def _wait_to_start(files: JobFiles, after: str, gpus: int, held: ExitStack) -> l
         if before.has_ended and (taken := _take_gpus(present, gpus, held)) is not None:
             return taken
         if (reason := "Resources" if before.has_ended else "Dependency") != said:
-            files.set_state("PENDING", said := reason)
+            said = reason
+            files.set_state("PENDING", reason)
         time.sleep(0.05 if polls < 200 else 0.5)
     return None
 
 
 def _take_gpus(present: Sequence[str], count: int, held: ExitStack) -> list[str] | None:
-    """Lock that many GPUs against this user's other jobs, or none. They are free when we die."""
+    """Lock `count` GPUs against this user's other jobs. None if too few are free."""
     if not count:
         return []
     folder = Path(tempfile.gettempdir(), f"jobmatrix-gpus-{os.getuid()}")
@@ -241,7 +242,7 @@ def _locked(path: Path, how: int) -> Iterator[None]:
 def _run_attempt(
     files: JobFiles, script: bytes, variables: Mapping[str, str], limit_s: int, save_s: int
 ) -> tuple[int, bool]:
-    """Returns the script's exit status, and whether it ran into the time limit."""
+    """Run the job's script once. Returns its exit status, and whether it ran out of time."""
     with tempfile.TemporaryFile() as file:
         file.write(script)
         file.seek(0)

@@ -10,8 +10,8 @@ from matrix.run.runner.hangs import HangClock
 from matrix.run.runner.node_check import (
     Answer,
     check_room,
+    check_this_node,
     failed_nodes,
-    look,
     node_with_gpu_fault,
 )
 from matrix.run.runner.output import Output
@@ -132,9 +132,9 @@ def test_which_nodes_fail(answers, has_gpus, expected):
 
 
 def test_a_node_must_write_in_the_directory_and_leaves_nothing_there(tmp_path):
-    assert not look(str(tmp_path)).problem
+    assert not check_this_node(str(tmp_path)).problem
     assert not list(tmp_path.iterdir())
-    assert "it cannot write to" in look(str(tmp_path / "not mounted")).problem
+    assert "it cannot write to" in check_this_node(str(tmp_path / "not mounted")).problem
 
 
 def test_when_every_node_fails_the_fault_is_the_job_s():

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...system import Refused, own_files, say, tell
+from ...system import Refused, runner_sources, say, tell
 from ..base import NoAnswer
 from .kubectl import Cluster, Object, why_pending
 from .manifests import MANAGED, SUBMISSION_LABEL, indexed_job, job_env, merged, submission_label
@@ -110,7 +110,7 @@ class Helper:
         self.cluster = site.cluster
         self.name = f"jobmatrix-{task}-{os.urandom(4).hex()}"
         self._pod, self._lines_read, self._has_ended = "", 0, False
-        files = {f"/runner/{name}": text for name, text in own_files().items()}
+        files = {f"/runner/{name}": text for name, text in runner_sources().items()}
         files["/request"] = json.dumps([task, {"directory": site.directory, **arguments}])
         payload = _packed(files)
         parts = [

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ...job import Job
-from ...record import RECORD_NAME, beside
+from ...record import RECORD_NAME, metadata_folder
 from ...submission import Submission
 from ...system import Refused, read_json, write_json
 from ..base import NoAnswer
@@ -245,4 +245,4 @@ class Sender:
         yield from own.glob("*.json")
         for run in runs:
             yield run / RECORD_NAME
-            yield from beside(run).rglob("*.json")
+            yield from metadata_folder(run).rglob("*.json")
