@@ -126,7 +126,7 @@ def validate(
         say(f"could not read {some(report.skipped)}")
     is_counted = report.jobs or report.passed_over or any(report.unchecked.values())
     if is_counted or len(report.problems) > len(report.unreadable):
-        say(_summary(report, "would fix" if diff else "fixed" if fix else None))
+        say(_summary(report, "would fix" if diff else "fixed" if fix else None, changed))
     if report.unreadable:
         raise typer.Exit(InputError.exit_status)
     unfixed = (*report.problems, *(report.fixed if diff else ()))
@@ -161,7 +161,7 @@ def _print(report: Report, format: Format, failing: tuple[str, ...], aside: bool
         sys.stderr.write(text) if aside else emit(text)
 
 
-def _summary(report: Report, fixed: str | None) -> str:
+def _summary(report: Report, fixed: str | None, changed: bool) -> str:
     """The last line. `fixed` is the verb for the repairs, if any were asked for."""
     tally = Counter(problem.severity for problem in report.problems)
     found = [count(tally[kind], kind) for kind in ("error", "warning", "note") if tally[kind]]
@@ -170,7 +170,8 @@ def _summary(report: Report, fixed: str | None) -> str:
         for what, number in report.unchecked.items()
         if number
     ]
-    clean = "no errors in what was checked" if gaps or not report.jobs else "no problems"
+    is_partial = gaps or changed or not report.jobs  # --changed leaves some warnings out
+    clean = "no errors in what was checked" if is_partial else "no problems"
     summary = f"{count(len(report.jobs), 'training job')}: {listing(found, 'and') or clean}"
     if report.fixed:
         summary = f"{fixed} {count(len(report.fixed), 'problem')}; {summary} left"

@@ -222,7 +222,7 @@ def _assumptions(matrices: list[Matrix], inputs: Inputs) -> Iterator[str]:
     for name, group in group_by(matrices, inputs.given_as).items():
         yield from (f"{name}: {line}" for line in assumptions(group))
         if any(m.jobs and not m.options.spec and inputs.has_unread_siblings(m) for m in group):
-            yield f"{name}: not compared with the folder's other scripts; --changed does that"
+            yield f"{name}: not compared with the folder's other scripts; name the folder for that"
 
 
 def _unchecked(jobs: list[InferredJob], problems: list[Problem]) -> dict[str, int]:

@@ -55,6 +55,12 @@ def test_a_hook_tells_only_the_guesses_behind_its_problems(family, jobmatrix, wr
     assert "other/" not in result.err
 
 
+def test_a_hook_that_leaves_a_warning_out_does_not_say_no_problems(family, jobmatrix):
+    family[4].write_text(script(4).replace("1e-4", "1e-3"))
+    result = jobmatrix("validate", "--changed", "runs/gpt-n4.sbatch")
+    assert "no errors in what was checked" in result.err
+
+
 def test_a_found_file_that_cannot_be_read_is_named(family, jobmatrix, write):
     write("runs/broken.yaml", "a: [")
     assert "could not read runs/broken.yaml" in jobmatrix("validate", "runs").err
