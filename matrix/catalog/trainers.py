@@ -73,7 +73,6 @@ class Trainer:
     script_constants: Mapping[str, Mapping[str, str | int]] = field(default_factory=dict)
     script_caveat: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)  # set unless the job has them
-    saves_last_step: bool = False  # if it saves at all, it saves when it ends
     save_signal: str = "USR1"  # what its ranks are sent before a time limit
     saves_on_signal: bool = False
     counts_on: bool = False  # a later phase numbers its checkpoints on, but is told its own steps

@@ -61,7 +61,6 @@ nvidia-bert:
     gradient_steps: {variable: GRADIENT_STEPS, flag: --gradient_accumulation_steps}
     recompute: {variable: RECOMPUTE, switches: {full: [--checkpoint_activations]}, optional: true}
     phase: PHASE
-  saves_last_step: true
   save_signal: TERM
   saves_on_signal: true
   counts_on: true
@@ -130,7 +129,6 @@ hf:
     recompute: [none, full]
     sharding: [ddp, zero2, zero3, dataparallel]
   model_flags: [--config_name, --model_name_or_path]
-  saves_last_step: true
   save_signal: TERM # for --enable_jit_checkpoint, which is not passed: its ranks do not agree on a step
   unplanned_flags:
     --auto_find_batch_size: the batch
@@ -212,7 +210,6 @@ megatron:
   uneven_stages: true
   limits: &megatron-limits [experts-need-sequence-parallel, no-etp-with-biases, no-muon-in-fp16] # moe_layer.py, transformer_config.py, optimizer/
   sharded_optimizers: [adam, adamw, muon] # DistributedOptimizer asserts it; Muon is sharded by layer
-  saves_last_step: true
   save_signal: TERM
   saves_on_signal: true
   unplanned_flags:
@@ -305,7 +302,6 @@ nemo:
   sequence_parallel: true
   limits: *megatron-limits
   model_flags: [--model, --recipe]
-  saves_last_step: true
   save_signal: TERM
   saves_on_signal: true
   choice_flags: {muon: [optimizer.optimizer=muon]}
@@ -406,7 +402,6 @@ torchtitan:
   sequence_parallel: true
   seq_len_multiple: 2 # distributed/parallel_dims.py, seq_len_divisor
   tp_above_kv_heads: false
-  saves_last_step: true
   fp32_without_dp: true # distributed/utils.py, maybe_enable_amp
   model_flags: [--model.flavor, --job.config_file]
   choice_flags: {adam: [--optimizer.name, Adam], adamw: [--optimizer.name, AdamW]}
@@ -474,7 +469,6 @@ torchtitan-0.4:
   limits: [ep-at-least-tp, no-pp-when-tied, cp-splits-kv-heads] # config/validation.py
   sequence_parallel: true
   tp_above_kv_heads: false # config/validation.py
-  saves_last_step: true
   model_flags: [--config]
   settings:
     nodes: {variable: NNODES, aliases: [NUM_NODES]}

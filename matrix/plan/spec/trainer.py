@@ -22,7 +22,8 @@ def read_trainer(field: Field) -> Trainer:
 
 
 def _own_trainer(field: Field) -> Trainer:
-    trainer = build_trainer({"name": "custom", **field.data})
+    given = {key: value for key, value in field.data.items() if key != "saves_last_step"}
+    trainer = build_trainer({"name": "custom", **given})
     missing = tuple(setting for setting in _ALWAYS if not trainer.setting(setting.holds))
     trainer = replace(trainer, settings=missing + trainer.settings)
     for kinds in (_BATCHES, RATES):
