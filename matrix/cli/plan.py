@@ -62,6 +62,10 @@ class Format(str, Enum):
 def plan(
     spec: flags.SpecArgument,
     format: Annotated[Format, typer.Option(help="How to print the plan.")] = Format.table,
+    on: Annotated[
+        flags.Backend | None,
+        typer.Option(help="The back end whose restarts and time limits apply."),
+    ] = None,
     plot: Annotated[
         Path | None,
         typer.Option(
@@ -124,7 +128,7 @@ def plan(
     chosen = flags.Selection(
         spec, nodes, node_type, phase, global_batch, lr, only, skip_infeasible, candidates
     )
-    loaded, evidence = chosen.load()
+    loaded, evidence = chosen.load(on.value if on else None)
     solution = chosen.solve(loaded, evidence, gitlab.check_if_used)
     if suggest_batch:
         _suggest(solution, evidence, format)

@@ -12,7 +12,7 @@ from matrix.cli import selection as flags
 from matrix.cli.generated_files import check_files, write_files
 from matrix.cli.options import usage_error
 from matrix.cli.output import emit, report, say
-from matrix.plan.spec.cluster import BACKENDS
+from matrix.cli.selection import Backend
 from matrix.run.targets import TARGETS
 from matrix.run.targets.generated import (
     RUNNER_LINE,
@@ -27,7 +27,6 @@ from matrix.text.source import repository_root
 from matrix.text.wording import count
 
 Style = Enum("Style", {name: name for name in STYLES}, type=str)  # type: ignore[misc]
-Backend = Enum("Backend", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
 Format = Enum("Format", {name: name for name in TARGETS}, type=str)  # type: ignore[misc]
 
 _DEFAULT_FORMAT = Format["gitlab"]

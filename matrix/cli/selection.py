@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from enum import Enum
 from typing import Annotated, NamedTuple
 
 import typer
@@ -13,6 +14,7 @@ from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.measurements.file import load_evidence
 from matrix.plan.solver.solution import Solution
 from matrix.plan.solver.solve import attempt
+from matrix.plan.spec.cluster import BACKENDS
 from matrix.plan.spec.load import load_spec
 from matrix.plan.spec.selection import select
 from matrix.plan.spec.types import Spec
@@ -21,6 +23,8 @@ from matrix.text.numbers import Rate, may_be_several, parse_count
 from matrix.text.problem import Problem
 
 _MOST_CANDIDATES = 20
+
+Backend = Enum("Backend", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
 
 
 def _complete_workload(incomplete: str) -> list[str]:

@@ -50,6 +50,14 @@ def check_node_counts(spec: Spec) -> Iterator[Problem]:
                 yield Problem("nodes", "warning", message, group.where.get("nodes"), hint=hint)
 
 
+def check_restarts_apply(spec: Spec) -> Iterator[Problem]:
+    """Warn if restarts are set only for a back end that is not the one in use."""
+    if other := spec.policy.other_restarts:
+        message = f"{other}.restarts does not apply to {spec.backend} jobs, so none would restart"
+        hint = f"set {spec.backend}.restarts too, or set it to 0 if you mean that"
+        yield Problem("restarts", "warning", message, spec.where.get(other), hint=hint)
+
+
 def _check_rounded_rate(job: Job) -> Iterator[Problem]:
     """Note a learning rate for each replica that cannot be written exactly."""
     setting = job.trainer.setting("lr_per_replica")

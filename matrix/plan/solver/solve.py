@@ -11,7 +11,7 @@ from matrix.plan.measurements.file import load_evidence
 from matrix.plan.solver.choose import Choice
 from matrix.plan.solver.clock import time_limit_min, with_restarts
 from matrix.plan.solver.context import trainer_context
-from matrix.plan.solver.job_checks import check_job, check_node_counts
+from matrix.plan.solver.job_checks import check_job, check_node_counts, check_restarts_apply
 from matrix.plan.solver.names import job_name
 from matrix.plan.solver.recipe import complete_jobs
 from matrix.plan.solver.request import Request
@@ -46,7 +46,7 @@ def attempt(
     evidence = load_evidence(spec.path) if evidence is None else evidence
     choices = RunSolver(evidence).solve(expand(spec), recorded={})
     solution = _solve_jobs(spec, choices, evidence, skip_infeasible)
-    problems = (*check_budget(solution), *check_node_counts(spec))
+    problems = (*check_budget(solution), *check_node_counts(spec), *check_restarts_apply(spec))
     return replace(solution, problems=solution.problems + problems)
 
 

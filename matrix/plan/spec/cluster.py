@@ -70,8 +70,9 @@ def default_backend(root: Field) -> str:
     return "kubernetes" if root["kubernetes"] and not root["slurm"] else "slurm"
 
 
-def read_policy(section: Field) -> Policy:
+def read_policy(spec: Field, backend: str) -> Policy:
     """Read the keys that all back ends share from one back end's section."""
+    section = spec[backend]
     save_time, root = section["save_time"], section["checkpoint_root"]
     if save_time and not section["restarts"]:
         save_time.error(f"save_time needs {section.key}.restarts", on_key=True)
@@ -79,11 +80,13 @@ def read_policy(section: Field) -> Policy:
         hint = "runners clean the checkout; start with /, ~/ or a variable, as $SCRATCH/checkpoints"
         root.error("checkpoint_root must be a full path", hint)
     hang_timeout = section["hang_timeout"]
+    restarting = (name for name in BACKENDS if _read_restarts(spec[name]["restarts"]))
     return Policy(
         checkpoint_root=root.spelling or Policy().checkpoint_root,
         restarts=_read_restarts(section["restarts"]),
         save_time_min=save_time.minutes(),
         hang_timeout_min=0 if hang_timeout.spelling == "off" else hang_timeout.minutes(),
+        other_restarts="" if section["restarts"] else next(restarting, ""),
         needs_time_limit=section.key == "slurm",
     )
 

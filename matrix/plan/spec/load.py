@@ -69,7 +69,7 @@ def _has_ci_jobs(root: Field) -> bool:
 
 def _build(root: Field, path: Path | None, backend: str | None) -> Spec:
     backend = backend or default_backend(root)
-    policies = {name: read_policy(root[name]) for name in BACKENDS}
+    policies = {name: read_policy(root, name) for name in BACKENDS}
     trainer, directory = read_trainer(root["trainer"]), path.parent if path else Path()
     spec = Spec(
         name=root["name"].spelling or "",

@@ -125,6 +125,7 @@ class Policy:
     restarts: int | str = 0  # or AUTO
     save_time_min: int | None = None
     hang_timeout_min: int | None = None  # None: the runner's default; 0: off
+    other_restarts: str = ""  # another back end's section that sets restarts, if this one does not
     needs_time_limit: bool = False  # if the spec gives none, it comes from the estimate
 
 

@@ -84,3 +84,16 @@ def test_a_variant_that_restarts_needs_a_length(backend):
     section = {**SECTIONS[backend], "restarts": 2}
     with pytest.raises(InputError, match="needs steps or tokens"):
         load(spec_text(trainer="megatron", variants={"base": None}, **{backend: section}))
+
+
+@pytest.mark.parametrize(("own", "warnings"), [({}, 1), ({"restarts": 0}, 0), ({"restarts": 1}, 0)])
+def test_restarts_that_only_another_back_end_has_are_pointed_out(jobmatrix, write, own, warnings):
+    sections = {"slurm": {"restarts": 5}, "kubernetes": {**SECTIONS["kubernetes"], **own}}
+    spec = write("spec.yaml", spec_text({"steps": 9}, trainer="hf", **sections))
+    plan = jobmatrix("plan", spec, "--on", "kubernetes", "--format", "json").json
+    assert [job["restarts"] for job in plan["jobs"]] == [own.get("restarts", 0)]
+    assert [problem["rule"] for problem in plan["problems"]].count("restarts") == warnings
+
+
+def test_a_stored_trainer_with_saves_last_step_opens():
+    assert load(spec_text(trainer={"base": "hf", "saves_last_step": True})).trainer.settings
