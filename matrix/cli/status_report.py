@@ -74,7 +74,7 @@ def status_text(status: SubmissionStatus, *, advises: bool = True) -> str:
 
 
 def _reasons(jobs: Sequence[JobStatus]) -> Iterator[str]:
-    """One line for each reason. That a job waits for the phase before it goes without saying."""
+    """Write one line for each reason, except that of a job which waits for an earlier phase."""
     names: dict[str, list[str]] = {}
     for job in jobs:
         if job.reason and job.state != "waiting":
@@ -106,6 +106,7 @@ def resume_command(status: SubmissionStatus) -> str:
 
 
 def next_command(status: SubmissionStatus) -> str:
+    """Suggest the most useful command for the state that the jobs are in."""
     submission = status.submission
     named = "" if latest_submission() == submission.original else shell_path(submission.original)
     if held := [job.receipt for job in status.jobs if job.is_held]:

@@ -26,7 +26,7 @@ _IF_ON_A_VOLUME = (
 
 @contextmanager
 def runner_errors() -> Iterator[None]:
-    """Report the runner's refusals as every other command's errors are."""
+    """Turn the runner's errors into the command line's own."""
     try:
         yield
     except Refused as refusal:
@@ -39,7 +39,10 @@ def runner_errors() -> Iterator[None]:
 
 
 def open_submission(name: str | None) -> tuple[Submission, list[Entry]]:
-    """A submission and its jobs: the latest if none is named. A run's folder gives only its own."""
+    """Open a submission, by default the latest, and list its jobs.
+
+    If `name` is one run's folder, only that run's jobs are listed.
+    """
     folder = latest_submission() if name is None else Path(name)
     if folder is None:
         raise usage_error("nothing has been submitted from this directory", _HINT)

@@ -14,7 +14,7 @@ def statuses_of(names: Iterable[str]) -> list[SubmissionStatus]:
     found: dict[Path, list[Path]] = {}
     for path in (Path(name).resolve() for name in names):
         for folder in (path, *path.parents[:2]):
-            if (Submission(folder).own / "jobs").is_dir():
+            if (Submission(folder).metadata / "jobs").is_dir():
                 found.setdefault(folder, []).append(path)
                 break
     statuses = [submission_status(Submission(folder)) for folder in found]

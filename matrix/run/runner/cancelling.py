@@ -10,7 +10,7 @@ from pathlib import Path
 from .backends.registry import BACKENDS
 from .record import load_record
 from .submission import Receipt, Submission
-from .submit import cancel, patiently, states_of
+from .submit import cancel, states_of, with_retries
 from .system import tell
 
 _TO_NOTICE_S = 60  # NFS may hide a new file from another machine for this long
@@ -21,22 +21,22 @@ def cancel_jobs(
     submission: Submission, receipts: Sequence[Receipt], *, lets_save: bool = True
 ) -> list[Receipt]:
     """Cancel those of the jobs that have not ended, wait until they have, and return them."""
-    states = patiently(lambda: states_of(submission, receipts))
+    states = with_retries(lambda: states_of(submission, receipts))
     live = [each for each in receipts if each.job_id and not states[each.job_id].has_ended]
     running = [each for each in live if states[each.job_id].word == "RUNNING"]
     saving = [each for each in running if lets_save and _can_save(each)]
 
     # The others go first, or one of them could start when a job that saves also finishes.
-    patiently(lambda: cancel(submission, [each for each in live if each not in saving]))
+    with_retries(lambda: cancel(submission, [each for each in live if each not in saving]))
     for name, backend in BACKENDS.items():
         if own := [each for each in live if each.backend == name]:
-            patiently(partial(backend.ask_to_cancel, submission, own))
+            with_retries(partial(backend.ask_to_cancel, submission, own))
     for receipt in saving:
         tell(f"{receipt.name} may save first, for up to {receipt.save_s} s; --now does not wait")
     if saving:
         save_s = max(each.save_s for each in saving)
         _wait(submission, saving, save_s + _TO_NOTICE_S, while_in="RUNNING")
-        patiently(lambda: cancel(submission, saving))
+        with_retries(lambda: cancel(submission, saving))
     _wait(submission, live, _TO_END_S)
     return live
 
@@ -56,7 +56,7 @@ def _wait(
     """Wait until the jobs have ended or left the state `while_in`, for at most `most_s`."""
     deadline = time.monotonic() + most_s
     while receipts and time.monotonic() < deadline:
-        states = patiently(lambda: states_of(submission, receipts)).values()
+        states = with_retries(lambda: states_of(submission, receipts)).values()
         if while_in:
             is_waiting = any(each.word == while_in for each in states)
         else:

@@ -1,4 +1,4 @@
-"""What `jobmatrix submit`, submit.sh, a pipeline's job and a batch script ask of the runner."""
+"""The commands that `jobmatrix submit`, submit.sh, pipelines and batch scripts call."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from typing import NamedTuple
 from .backends.base import Backend
 from .backends.kubernetes.submitter import KubernetesSubmitter
 from .backends.registry import BACKENDS, current_allocation
-from .directories import Destination, Finder, new_destination, resumed_destination
+from .directories import Destination, RunFinder, new_destination, resumed_destination
 from .follow import Followed, follow
 from .job import Job
 from .latest import remember
 from .plan_text import OPTIONS_VARIABLE, parse_plan, plan_text
 from .scripts import supervisor_call
 from .submission import Receipt, Submission, new_submission_name
-from .submit import Submitter, accepts_changes, cancel, patiently
+from .submit import Submitter, accepts_changes, cancel, with_retries
 from .supervise import Supervisor
-from .system import Refused, UsageError, own_command, say, tell, unless_it_ends_well
+from .system import Refused, UsageError, run_on_failure, runner_command, say, tell
 
 
 class Submitted(NamedTuple):
@@ -38,15 +38,15 @@ def submitter_for(backend: Backend) -> type[Submitter]:
 
 
 def reachable(folder: Path, job: Job | None = None) -> Path:
-    """A submission's or a run's folder, or its copy if it lies on a volume that is not mounted."""
+    """Return a folder that can be read here: this one, or a copy if its volume is not mounted."""
     for backend in BACKENDS.values():
-        if copy := patiently(partial(backend.reach, folder, job), tries=1):
+        if copy := with_retries(partial(backend.reach, folder, job), tries=1):
             return copy
     return folder
 
 
 def destination_for(job: Job, resume: str = "", name: str = "", origin: str = "") -> Destination:
-    """The submission that `resume` or JOBMATRIX_DIR names, or else a new one."""
+    """Choose the submission: the one that `resume` or JOBMATRIX_DIR names, or else a new one."""
     if resume:
         folder = os.path.abspath(resume)  # noqa: PTH100
         return resumed_destination(reachable(Path(folder), job), origin)
@@ -93,14 +93,17 @@ def wait_for(
     report_arguments: str = "",
     follow: Callable[[Submission, Sequence[Followed]], bool] = follow,
 ) -> int:
-    """Follow the jobs. Only Ctrl-C or SIGTERM cancels them: they outlive a closed terminal."""
+    """Follow the jobs to their end, and return the exit status.
+
+    Ctrl-C and SIGTERM cancel the jobs. Closing the terminal does not.
+    """
     submission = submitted.submission
     receipts = [*submitted.running, *submitted.receipts]
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         has_passed = follow(submission, [Followed(each, f"{each.name} | ") for each in receipts])
     except KeyboardInterrupt:
-        patiently(lambda: cancel(submission, submitted.receipts))
+        with_retries(lambda: cancel(submission, submitted.receipts))
         tell(f"Cancelled the jobs. To go on, add --resume {shlex.quote(str(submission.original))}")
         return 130
     finally:
@@ -111,6 +114,8 @@ def wait_for(
 
 
 class PipelineJob(NamedTuple):
+    """Identifies the pipeline's job that this process runs for."""
+
     name: str
     pipeline: str  # its id
     file: str  # tells the generated files of one pipeline apart
@@ -128,7 +133,7 @@ class PipelineJob(NamedTuple):
 def pipeline_job(
     backend: Backend, name: str, plans: str, variables: Mapping[str, str], options: Sequence[str]
 ) -> Job:
-    """The job with these variables, from the plans and options that a pipeline's jobs share."""
+    """Build the job that has these variables, from the plans that a pipeline's jobs share."""
     plan = parse_plan(plans, variables)
     if plan.reads_only and OPTIONS_VARIABLE in variables:
         options = shlex.split(variables[OPTIONS_VARIABLE])
@@ -139,7 +144,7 @@ def pipeline_job(
 def run_pipeline_job(
     me: PipelineJob, backend: Backend, plans: str, options: Sequence[str], parent: int
 ) -> int:
-    """Submit one job with this environment and follow it. However this process ends, so does it."""
+    """Submit one job and follow it. If this process dies, the job is cancelled."""
     job = pipeline_job(backend, me.name, plans, dict(os.environ), options)
     destination = destination_for(job, name=me.submission_name, origin=me.origin)
     accept = accepts_changes(os.environ)
@@ -149,13 +154,11 @@ def run_pipeline_job(
     identity = (f"--name={me.name}", f"--pipeline={me.pipeline}", f"--file={me.file}")
 
     def check_parent() -> None:
-        """A GitLab runner may signal only the outer shell."""
+        """Stop if the outer shell has ended, since a GitLab runner may signal only that."""
         if parent and not Path(f"/proc/{parent}/cwd").exists():
             raise Refused("the pipeline's shell has gone")
 
-    with unless_it_ends_well(
-        own_command("stop", *identity, f"--submission={submission.directory}")
-    ):
+    with run_on_failure(runner_command("stop", *identity, f"--submission={submission.directory}")):
         receipts = submitter.submit(lambda _: None)
         remember(submission)
         if not receipts:
@@ -174,7 +177,7 @@ def stop_pipeline_job(me: PipelineJob, submission: Submission) -> None:
         each for each in submission.receipts() if (each.name, each.origin) == (me.name, me.origin)
     ]
     if own:
-        patiently(lambda: cancel(submission, own), tries=360)
+        with_retries(lambda: cancel(submission, own), tries=360)
         _copy_log(own[-1], me.log_copy)
 
 
@@ -195,7 +198,7 @@ def supervise(plans: str) -> int:
     else:  # its script was handed to the scheduler directly
         destination = destination_for(job, name=f"job-{allocation.job_id}")
         submission = destination.submission
-        places = Finder(destination, [job], writes=True).places([job], is_whole=False)
+        places = RunFinder(destination, [job], writes=True).places([job], is_whole=False)
         if job.run not in places:
             raise Refused(f"{name} does not write to {destination.only_run}")
         directory = str(places[job.run].directory)

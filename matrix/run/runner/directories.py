@@ -137,7 +137,7 @@ def load_or_adopt_record(
     return record
 
 
-class Finder:
+class RunFinder:
     """Finds or creates each run's directory. With `writes` off, it changes no file."""
 
     def __init__(self, destination: Destination, jobs: Sequence[Job], *, writes: bool) -> None:

@@ -28,7 +28,7 @@ from .latest import remember
 from .resume import ACCEPT
 from .roster import roster
 from .submission import Receipt, Submission
-from .submit import cancel, patiently, states_of
+from .submit import cancel, states_of, with_retries
 from .system import Refused, UsageError, read_json, say, write_json
 
 # GitHub kills a cancelled job after five minutes. Noticing the request and ending take up to 150 s.
@@ -152,7 +152,7 @@ def cancel_runs() -> None:
     submission = started.submission
     own = [r for r in submission.receipts() if r.origin == started.origin and not r.was_finished]
     # The step that submits may have been killed before it learnt a job's id.
-    patiently(lambda: cancel(submission, [each for each in own if not each.job_id]))
+    with_retries(lambda: cancel(submission, [each for each in own if not each.job_id]))
     hurried = [replace(each, save_s=min(each.save_s, _MOST_SAVE_S)) for each in own]
     for receipt in cancel_jobs(submission, hurried):
         say(f"cancelled {receipt.name}")

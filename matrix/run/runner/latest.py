@@ -28,7 +28,9 @@ def remember(submission: Submission, command: Sequence[str] = ()) -> None:
     `command` made the submission, and resumes it once `--resume DIR` is added.
     """
     if command:
-        write_json(submission.own / "command.json", {"from": str(Path.cwd()), "words": command})
+        write_json(
+            submission.metadata / "command.json", {"from": str(Path.cwd()), "words": command}
+        )
     with suppress(OSError, RuntimeError):  # a home that is missing or read-only must not stop a job
         write_json(
             _latest_file(), {"from": str(Path.cwd()), "submission": str(submission.original)}
@@ -42,7 +44,7 @@ def latest_submission() -> Path | None:
 
 def command_of(submission: Submission) -> str:
     """The shell line that made the submission, to be run from here. Empty if it is not known."""
-    note = read_json(submission.own / "command.json")
+    note = read_json(submission.metadata / "command.json")
     if not note:
         return ""
     change = "" if note["from"] == str(Path.cwd()) else f"cd {shlex.quote(note['from'])} && "

@@ -67,7 +67,7 @@ def take_snapshot(submission: Submission) -> str:
     """Copy the files as they are now. Returns the value for SNAPSHOT_VARIABLE."""
     root, files = _tracked()
     commit, uncommitted = code_version({})
-    folder = submission.own / "code" / f"{commit[:8] or 'new'}-{os.urandom(4).hex()}"
+    folder = submission.metadata / "code" / f"{commit[:8] or 'new'}-{os.urandom(4).hex()}"
     here = folder / Path.cwd().relative_to(root)
     here.mkdir(parents=True)
     for path in files:

@@ -16,7 +16,7 @@ from typing import TypeVar
 from .backends.base import Backend, NoAnswer, Order, State
 from .backends.registry import BACKENDS
 from .claim import in_use, latest_claim
-from .directories import Destination, Finder, Place
+from .directories import Destination, Place, RunFinder
 from .job import Job
 from .record import RunRecord, has_content, save_record
 from .resume import (
@@ -45,7 +45,7 @@ def accepts_changes(variables: Mapping[str, str]) -> bool:
     return variables.get(ACCEPT_VARIABLE, "").lower() in ("1", "true", "yes")
 
 
-def patiently(ask: Callable[[], T], tries: int = 30) -> T:
+def with_retries(ask: Callable[[], T], tries: int = 30) -> T:
     """Call `ask`, and try again while the scheduler is down. Raises Refused in the end."""
     while True:
         try:
@@ -120,7 +120,7 @@ class Submitter:
         if copied := [job for job in chosen if job.plan.snapshot]:
             check_tracked(copied)
         is_whole = not self.destination.origin and len(chosen) == len(self.jobs)
-        places = Finder(self.destination, self.jobs, writes=self.writes).places(
+        places = RunFinder(self.destination, self.jobs, writes=self.writes).places(
             chosen, is_whole=is_whole
         )
         live = self._live_receipts()
@@ -148,12 +148,12 @@ class Submitter:
             # A pipeline retries a job whose follower has died, and its last try may still run.
             names = {job.name for job in self.jobs}
             retried = [each for each in receipts if each.origin == origin and each.name in names]
-            patiently(lambda: cancel(self.submission, retried))
+            with_retries(lambda: cancel(self.submission, retried))
             # The pipeline keeps its own jobs in order.
             receipts = [each for each in receipts if each.origin != origin]
         deadline = time.monotonic() + _WAIT_FOR_ENDING_JOBS_S
         while True:
-            states = patiently(partial(states_of, self.submission, receipts))
+            states = with_retries(partial(states_of, self.submission, receipts))
             receipts = [r for r in receipts if r.job_id and not states[r.job_id].has_ended]
             is_dying = any(states[each.job_id].word == "COMPLETING" for each in receipts)
             if not is_dying or time.monotonic() > deadline:
@@ -301,7 +301,7 @@ class Submitter:
                 announce(receipt)
         except BaseException:
             if queued := [receipt for receipt in submitted if receipt.job_id]:
-                patiently(lambda: cancel(self.submission, queued))
+                with_retries(lambda: cancel(self.submission, queued))
                 tell("Cancelled the jobs above.")
             raise
         return submitted

@@ -35,7 +35,7 @@ def tell(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def own_command(*arguments: object, folder: Path = FOLDER) -> list[str]:
+def runner_command(*arguments: object, folder: Path = FOLDER) -> list[str]:
     """The command that starts the runner again, unaffected by the user's PYTHONPATH."""
     return [sys.executable, "-I", "-S", str(folder), *map(str, arguments)]
 
@@ -103,7 +103,7 @@ def _draft(path: Path, data: object) -> Iterator[Path]:
 
 
 @contextmanager
-def unless_it_ends_well(command: Sequence[str]) -> Iterator[None]:
+def run_on_failure(command: Sequence[str]) -> Iterator[None]:
     """Run `command` if this process fails or dies inside the block, also by SIGKILL."""
     # The watcher wakes when its pipe closes. In its own group, it outlives a signal to ours.
     watcher = subprocess.Popen(

@@ -53,7 +53,7 @@ class Trainer:
             return cls(allocation.start_script(job, script_command(plan.script)), allocation.mark)
 
         submission = Submission(Path(variables["JOBMATRIX_DIR"]))
-        folder = submission.own / "files" / allocation.job_id
+        folder = submission.metadata / "files" / allocation.job_id
         exports["JOBMATRIX_FILES"] = str(folder)
         for name, text in plan.environment.items():
             # An empty entry at the end of a search path would mean the working directory.

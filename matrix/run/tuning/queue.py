@@ -16,7 +16,7 @@ from matrix.run.runner.commands import submitter_for
 from matrix.run.runner.directories import Destination, holds_trials, trials_destination
 from matrix.run.runner.job import Job
 from matrix.run.runner.submission import Receipt, Submission
-from matrix.run.runner.submit import cancel, patiently, states_of
+from matrix.run.runner.submit import cancel, states_of, with_retries
 from matrix.run.runner.system import write_json
 from matrix.run.tuning.watch import TrialWatch
 from matrix.text.problem import Location, input_error
@@ -49,7 +49,7 @@ class QueuedTrial:
             self.watch.observe(now, log.stat().st_size, read_tail(log))
 
     def cancel(self) -> None:
-        patiently(lambda: cancel(self.submission, [self.receipt]), tries=3)
+        with_retries(lambda: cancel(self.submission, [self.receipt]), tries=3)
         self.was_cancelled = True
 
 
@@ -93,7 +93,9 @@ class TrialQueue:
         time.sleep(self.backend.quick_poll_s if is_early else self.backend.slow_poll_s)
         for submission in dict.fromkeys(trial.submission for trial in trials):
             members = [trial for trial in trials if trial.submission == submission]
-            states = patiently(partial(states_of, submission, [each.receipt for each in members]))
+            states = with_retries(
+                partial(states_of, submission, [each.receipt for each in members])
+            )
             for trial in members:
                 trial.observe(states[trial.receipt.job_id])
 

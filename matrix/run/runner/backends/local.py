@@ -25,7 +25,7 @@ from ..job import UNCOUNTED, Job
 from ..launchers import Tasks
 from ..processes import kill_marked, marked_processes
 from ..submission import Receipt, Submission
-from ..system import Refused, own_command, read_json, unless_it_ends_well, write_json
+from ..system import Refused, read_json, run_on_failure, runner_command, write_json
 from .base import UNKNOWN, Allocation, Backend, Order, State
 
 JOB_MARK = "JOBMATRIX_LOCAL_JOB"  # every process of a job inherits it
@@ -40,7 +40,7 @@ class JobFiles:
     job_id: str
 
     def path(self, kind: str) -> Path:
-        return self.submission.own / "local" / f"{self.job_id}.{kind}"
+        return self.submission.metadata / "local" / f"{self.job_id}.{kind}"
 
     def set_state(self, word: str, reason: str = "", pid: int = 0) -> None:
         where = {"host": socket.gethostname(), "pid": pid or os.getpid()}
@@ -134,7 +134,7 @@ class Local(Backend):
         path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
         with Path(receipt.log).open("ab") as log:
             process = subprocess.Popen(
-                own_command("local-job", *arguments, folder=folder),
+                runner_command("local-job", *arguments, folder=folder),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -177,7 +177,7 @@ def run_job(
         if taken is None:
             return
         files.set_state("RUNNING")
-        held.enter_context(unless_it_ends_well(own_command("local-kill", files.job_id)))
+        held.enter_context(run_on_failure(runner_command("local-kill", files.job_id)))
         variables = {**os.environ, JOB_MARK: files.job_id}
         if gpus:
             variables[_VISIBLE_GPUS] = variables["JOBMATRIX_LOCAL_GPUS"] = ",".join(taken)
@@ -309,7 +309,7 @@ class LocalAllocation(Allocation):
 
     def on_each_node(self, *arguments: str) -> str:
         return subprocess.run(
-            own_command(*arguments), stdout=subprocess.PIPE, text=True, check=False
+            runner_command(*arguments), stdout=subprocess.PIPE, text=True, check=False
         ).stdout
 
     def ending(self) -> str:

@@ -15,7 +15,7 @@ from ..job import Job
 from ..launchers import Tasks
 from ..plan import expand
 from ..submission import Receipt, Submission
-from ..system import Refused, own_command, tell
+from ..system import Refused, runner_command, tell
 from .base import UNKNOWN, Allocation, Backend, NoAnswer, Order, State
 
 _RETRY_S = 10
@@ -301,7 +301,7 @@ class SlurmAllocation(Allocation):
         options = [f"--nodes={self.nodes}", f"--ntasks={self.nodes}", "--ntasks-per-node=1"]
         options.append("--kill-on-bad-exit=0")  # the other nodes still answer
         # It must not count as a failed step of the job, whatever happens to it.
-        command = ["sh", "-c", '"$@" || true', "runner", *own_command(*arguments)]
+        command = ["sh", "-c", '"$@" || true', "runner", *runner_command(*arguments)]
         sharing = {"SLURM_OVERLAP": "1"}
         return _run("srun", *options, "--mpi=none", *command, variables=sharing).stdout
 

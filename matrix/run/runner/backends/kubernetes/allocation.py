@@ -16,7 +16,7 @@ from pathlib import Path
 from ...job import Job
 from ...launchers import Tasks
 from ...submission import Submission
-from ...system import Refused, own_command, read_json, say, write_json
+from ...system import Refused, read_json, runner_command, say, write_json
 from ..base import Allocation
 from .gang import ATTEMPT_VARIABLE, NODE_VARIABLE, Attempt, Gang, names_in, pause_s
 
@@ -69,7 +69,7 @@ class KubernetesAllocation(Allocation):
 
     def start(self, job: Job, tasks: Tasks) -> list[subprocess.Popen[bytes]]:
         order = self._order(tasks, job.variables, is_trainer=True)
-        command = own_command("kubernetes-relay", self._attempt.folder, order)
+        command = runner_command("kubernetes-relay", self._attempt.folder, order)
         return [subprocess.Popen(command, stdin=subprocess.DEVNULL, env=job.variables)]
 
     def start_script(self, job: Job, command: Sequence[str]) -> list[subprocess.Popen[bytes]]:
@@ -83,7 +83,7 @@ class KubernetesAllocation(Allocation):
 
     def on_each_node(self, *arguments: str) -> str:
         attempt, deadline = self._attempt, time.monotonic() + _ANSWER_WITHIN_S
-        order = self._order(Tasks(own_command(*arguments), 1), os.environ, is_trainer=False)
+        order = self._order(Tasks(runner_command(*arguments), 1), os.environ, is_trainer=False)
         while len(statuses := _statuses(attempt, order, self.nodes)) < self.nodes:
             if time.monotonic() > deadline or attempt.ending() == "lost":
                 break

@@ -75,7 +75,7 @@ class Gang:
 
     @property
     def folder(self) -> Path:
-        return self.submission.own / "kubernetes" / self.job_id
+        return self.submission.metadata / "kubernetes" / self.job_id
 
     def attempt(self, number: int) -> Attempt:
         return Attempt(self.folder / str(number))
@@ -87,4 +87,4 @@ class Gang:
     @property
     def is_cancelled(self) -> bool:
         """Without this mark, a pod could not tell being cancelled from being evicted."""
-        return f"{self.job_id}.json" in names_in(self.submission.own / "cancelled")
+        return f"{self.job_id}.json" in names_in(self.submission.metadata / "cancelled")

@@ -43,11 +43,11 @@ def copy_path(path: Path | str) -> Path:
 
 
 def is_mounted(directory: Path) -> bool:
-    return os.access(Submission(directory).own / "jobs", os.W_OK)
+    return os.access(Submission(directory).metadata / "jobs", os.W_OK)
 
 
 def remember(site: Site) -> None:
-    write_json(Submission(copy_path(site.directory)).own / "site.json", site._asdict())
+    write_json(Submission(copy_path(site.directory)).metadata / "site.json", site._asdict())
 
 
 def is_known(directory: Path | str) -> bool:
@@ -57,7 +57,7 @@ def is_known(directory: Path | str) -> bool:
 
 def _remembered(directory: Path) -> Site | None:
     for folder in (directory, copy_path(directory)):
-        if data := read_json(Submission(folder).own / "site.json"):
+        if data := read_json(Submission(folder).metadata / "site.json"):
             return Site(**data)
     return None
 
@@ -159,7 +159,7 @@ def log_sizes(site: Site) -> dict[str, int]:
 
 
 def _size_note(log: Path) -> Path:
-    return Submission(log.parent.parent).own / "copied" / log.name
+    return Submission(log.parent.parent).metadata / "copied" / log.name
 
 
 def _catch_up(helper: Helper, skip: int) -> bool:
@@ -240,7 +240,7 @@ class Sender:
         }
 
     def _record_files(self, runs: set[Path]) -> Iterator[Path]:
-        own = self.submission.own
+        own = self.submission.metadata
         yield from (path for path in own.glob("*/*.json") if path.parent.name != "code")
         yield from own.glob("*.json")
         for run in runs:

@@ -15,7 +15,7 @@ from ...directories import Destination
 from ...scripts import read_job
 from ...submission import Receipt, Submission
 from ...submit import Submitter, choose
-from ...system import Refused, own_command, read_json, tell
+from ...system import Refused, read_json, runner_command, tell
 from ..base import NoAnswer, Order
 from . import manifests, mirror
 from .backend import ENDED_VARIABLE, Kubernetes, check_manifests
@@ -143,7 +143,7 @@ class KubernetesSubmitter(Submitter):
 
     def _start_releasing(self, held: Sequence[str]) -> None:
         process = subprocess.Popen(
-            own_command("kubernetes-release", self.submission.directory),
+            runner_command("kubernetes-release", self.submission.directory),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
