@@ -169,7 +169,7 @@ def test_a_job_gets_neither_the_inputs_nor_the_mark_by_which_github_kills(projec
             "no job is called $(touch; pick runs by their first jobs (t--",
         ),
         ({"runs": "t--box_*"}, "continues an earlier job; fill in `resume`"),
-        ({"resume": "/no/such"}, "/no/such is not a directory"),
+        ({"resume": "/no/such"}, "/no/such is not a submission's directory"),
     ],
 )
 def test_a_wrong_input_submits_nothing(project, inputs, message):
