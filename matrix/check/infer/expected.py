@@ -86,11 +86,7 @@ def expect_from_peers(workload: Sequence[InferredJob]) -> None:
         for jobs in group_by(phase, lambda job: job.node_type).values():
             _learn_micro_batches(jobs)
         _weigh_differences(phase)
-    for job in workload:
-        # Separate scripts often try other learning rates, with nothing in their names to say so.
-        is_misnamed = any(not label.agrees for label in job.labels)
-        if job.expected_lr and not (job.command.is_ci or is_misnamed):
-            job.expected_lr = replace(job.expected_lr, severity="warning")
+        _excuse_other_experiments(phase)
     if not may_differ_on_purpose(workload):
         return
     for job in workload:
@@ -112,6 +108,21 @@ def _weigh_differences(phase: Sequence[InferredJob]) -> None:
             severity: Severity = "warning" if may_be_meant else "error"
             job.expected_batch = _doubted(job.expected_batch, difference, severity)
             job.expected_lr = _doubted(job.expected_lr, difference, severity)
+
+
+def _excuse_other_experiments(phase: Sequence[InferredJob]) -> None:
+    """Make a script's odd learning rate a warning, unless the script is one size of a family.
+
+    Separate scripts often try other learning rates, with nothing in their names to say so.
+    """
+    sizes = group_by(phase, placement)
+    for job in phase:
+        if not (expected := job.expected_lr) or job.command.is_ci:
+            continue
+        is_one_size = job.nodes and len(sizes[placement(job)]) == 1 and not expected.difference
+        is_misnamed = any(not label.agrees for label in job.labels)
+        if not (is_one_size or is_misnamed):
+            job.expected_lr = replace(expected, severity="warning")
 
 
 def _contradicts_its_name(job: InferredJob) -> bool:

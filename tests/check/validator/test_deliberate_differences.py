@@ -78,10 +78,16 @@ def test_a_mistake_at_any_size_is_an_error_even_in_a_script_with_blanks(write):
     only(validate([path], changed=True), "batch-schedule", "error")
 
 
-def test_one_script_may_try_another_learning_rate(write):
+def test_a_second_script_of_one_size_may_try_another_learning_rate(write):
     paths = list(scripts(write, {1: 1024, 2: 1024, 4: 1024}))
-    paths[0].write_text(paths[0].read_text().replace("1e-4", "5e-5"))
+    paths.append(write("gpt_1node.sh", paths[0].read_text().replace("1e-4", "5e-5")))
     assert_only_a_warning(paths, "learning-rate")
+
+
+def test_one_size_of_a_family_must_have_its_learning_rate(write):
+    paths = list(scripts(write, {1: 1024, 2: 1024, 4: 1024}))
+    paths[0].write_text(paths[0].read_text().replace("1e-4", "1e-3"))
+    only(validate(paths, changed=True), "learning-rate", "error")
 
 
 @pytest.mark.parametrize(("usual", "zero"), [("--lr 1e-4", "--lr 0"), ("--nodes=2", "--nodes=0")])

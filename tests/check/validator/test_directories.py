@@ -56,7 +56,7 @@ def test_a_hook_tells_only_the_guesses_behind_its_problems(family, jobmatrix, wr
 
 
 def test_a_hook_that_leaves_a_warning_out_does_not_say_no_problems(family, jobmatrix):
-    family[4].write_text(script(4).replace("1e-4", "1e-3"))
+    family[4].write_text(script(4).replace("1e-4", "1e-3 --train_file other.json"))
     result = jobmatrix("validate", "--changed", "runs/gpt-n4.sbatch")
     assert "no errors in what was checked" in result.err
 
