@@ -107,8 +107,9 @@ def test_a_cancelled_job_saves_leaves_nothing_and_can_be_moved(project, tmp_path
     assert attempts == [("kubernetes", 2, 2), ("kubernetes", 1, 3), ("kubernetes", 1, 6)]
 
 
-def test_cancelling_now_does_not_wait_for_a_save(project):
-    project.define()
+def test_a_job_is_cancelled_now_and_resumed_although_its_old_pod_cannot_start(project, cluster):
+    cluster.kubectl("create", "secret", "generic", project.name)
+    project.define({"pod": {"containers": [{"envFrom": [{"secretRef": {"name": project.name}}]}]}})
     (project.directory / "hold").touch()
     trainer = project.directory / "train.py"
     trainer.write_text(trainer.read_text().replace("told.append(True)", "None"))
@@ -117,6 +118,11 @@ def test_cancelling_now_does_not_wait_for_a_save(project):
     assert project.jobmatrix("cancel", submission, "--now").splitlines()[0].endswith(": cancelled")
     assert not list(marked_processes("JOBMATRIX_DIR", submission))
     assert "ended=cancelled step=0 " in project.log
+
+    cluster.kubectl("delete", "secret", project.name)
+    (project.directory / "hold").unlink()
+    project.define()
+    project.submit("--resume", submission, "--wait")
 
 
 def test_a_dead_pod_and_a_hang_each_restart_the_whole_gang(project, cluster):

@@ -23,7 +23,7 @@ from ...system import Refused, read_json, write_json
 from ..base import NoAnswer
 from .chains import ids_of
 from .helper import Helper, Site, answer
-from .kubectl import Cluster
+from .kubectl import Cluster, Object
 from .manifests import SUBMISSION_LABEL, manifest_of, submission_label
 
 _PATH_KEYS = ("directory", "log", "submission")
@@ -93,7 +93,7 @@ def reach(folder: Path, job: Job | None) -> Path | None:
         with suppress(Refused):  # kubectl has no context, so the folder is not a cluster's
             site = find_site(directory, namespace)
         if site:
-            return _open_for_reading(site).directory / folder.relative_to(directory)
+            return _open_known(site, manifest).directory / folder.relative_to(directory)
     if not (job and manifest):
         return None
     is_run = folder.parent.parent == Path(job.plan.root)
@@ -105,11 +105,17 @@ def reach(folder: Path, job: Job | None) -> Path | None:
     return copy.directory / folder.relative_to(site.directory)
 
 
-def _open_for_reading(site: Site) -> Submission:
-    """An old copy will do while the cluster is out of reach. Asking for states reports that."""
+def _open_known(site: Site, manifest: Object | None) -> Submission:
+    """Open a submission whose own pod may no longer start, as when its image has been deleted."""
     try:
         return open_submission(site)
     except (NoAnswer, Refused):
+        if manifest:
+            site = site._replace(pod=Site.of(Path(site.directory), manifest).pod)
+            opened = open_submission(site)
+            remember(site)
+            return opened
+        # An old copy will do for reading. Asking for the jobs' states reports the trouble.
         if not (copy := Submission(copy_path(site.directory))).logs.is_dir():
             raise
         return copy
