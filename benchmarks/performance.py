@@ -267,8 +267,9 @@ def scaling() -> Iterator[Row]:
 
 def status() -> Iterator[Row]:
     write_running_sweep(Path("sweep").absolute(), jobs=200, megabytes=100)
-    [ours] = race([JOBMATRIX, "status", "sweep"], rounds=11)
-    yield "`status`, 200 running jobs with logs of 100 MB", f"{ours.seconds:.2f} s", "", ""
+    ours, render = race([JOBMATRIX, "status", "sweep"], [JOBMATRIX, "render", "bert"], rounds=11)
+    work, ratio = "`status`, 200 running jobs with logs of 100 MB", ours.seconds / render.seconds
+    yield work, f"{ours.seconds:.2f} s", "`render bert`", f"{ratio:.1f}x as long"
 
 
 def supervisor() -> Iterator[Row]:

@@ -11,7 +11,7 @@ from matrix.plan.solver.solution import spend
 from matrix.plan.tuning.cost import START_UP_MIN, TrialsCost
 from matrix.plan.tuning.progress import Progress, Saving
 from matrix.text.numbers import about, amount
-from matrix.text.wording import count, listing, some
+from matrix.text.wording import count, some
 
 
 def cost_lines(costs: Sequence[TrialsCost]) -> list[str]:
@@ -103,13 +103,12 @@ def _amounts(savings: Sequence[Saving]) -> str:
     """Add up savings, as in `20 hours and 40 GPU-hours`. Empty unless all are known in hours."""
     if any(saving.hours is None for saving in savings):
         return ""
-    parts = [
-        f"{about(sum(saving.hours or 0 for saving in savings))} hours",
-        f"{about(sum(saving.gpu_hours or 0 for saving in savings))} GPU-hours",
-    ]
+    hours = about(sum(saving.hours or 0 for saving in savings))
+    gpu_hours = about(sum(saving.gpu_hours or 0 for saving in savings))
+    amounts = f"{hours} hours and {gpu_hours} GPU-hours"
     if all(saving.cost is not None for saving in savings):
-        parts.append(f"{about(sum(saving.cost or 0 for saving in savings))} in cost")
-    return listing(parts, "and")
+        amounts += f", which cost {about(sum(saving.cost or 0 for saving in savings))}"
+    return amounts
 
 
 def result_json(progress: Progress) -> dict[str, object]:
