@@ -58,7 +58,7 @@ def test_a_held_job_joins_its_queue_only_when_released():
 
 
 def pod(phase="Running", *, ended_s_ago=None, **status):
-    metadata = {"name": "a-0-x", "annotations": {chains.IDS_NOTE: "a b"}}
+    metadata = {"name": "a-0-x", "annotations": {chains.IDS_ANNOTATION: "a b"}}
     if ended_s_ago is not None:
         moment = time.gmtime(time.time() - ended_s_ago)
         metadata["deletionTimestamp"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", moment)

@@ -48,12 +48,13 @@ class KubernetesAllocation(Allocation):
         port = 20000 + zlib.crc32(f"{self.job_id} {self.attempt}".encode()) % 10000
         return os.environ["JOBMATRIX_FIRST_POD"], port
 
-    def _order(self, tasks: Tasks, variables: Mapping[str, str], *, is_trainer: bool) -> str:
-        """Have every pod start the tasks. Returns the order's name."""
+    def _write_order(self, tasks: Tasks, variables: Mapping[str, str], *, is_trainer: bool) -> str:
+        """Write an order, the file that tells every pod to start these tasks. Returns its name."""
         # Each pod keeps its own secrets, host name and GPUs, so only the changes travel.
         before = self._pod_variables
         changes = {name: variables.get(name) for name in {*variables, *before}}
-        os.umask(umask := os.umask(0o077))
+        umask = os.umask(0o077)  # it can only be read by setting it
+        os.umask(umask)
         kinds = (name for name in dir(resource) if name.startswith("RLIMIT_"))
         order = {
             "tasks": tasks._asdict(),
@@ -68,22 +69,24 @@ class KubernetesAllocation(Allocation):
         return name
 
     def start(self, job: Job, tasks: Tasks) -> list[subprocess.Popen[bytes]]:
-        order = self._order(tasks, job.variables, is_trainer=True)
+        order = self._write_order(tasks, job.variables, is_trainer=True)
         command = runner_command("kubernetes-relay", self._attempt.folder, order)
         return [subprocess.Popen(command, stdin=subprocess.DEVNULL, env=job.variables)]
 
     def start_script(self, job: Job, command: Sequence[str]) -> list[subprocess.Popen[bytes]]:
-        """Kubernetes has no srun, so every pod runs the script, with what torchrun needs."""
+        """Run the script in every pod, with the variables that torchrun needs. There is no srun."""
         address, port = self.rendezvous()
-        meeting = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "NNODES": str(job.nodes)}
-        meeting |= {f"PET_{name}": text for name, text in meeting.items()}
-        variables = {**meeting, "PET_NPROC_PER_NODE": str(job.gpus_per_node), **job.variables}
+        rendezvous = {"MASTER_ADDR": address, "MASTER_PORT": str(port), "NNODES": str(job.nodes)}
+        rendezvous |= {f"PET_{name}": text for name, text in rendezvous.items()}
+        variables = {**rendezvous, "PET_NPROC_PER_NODE": str(job.gpus_per_node), **job.variables}
         tasks = Tasks(["bash", "-c", _WITH_NODE_RANK, "script", *command], 1)
         return self.start(Job(job.name, job.plan, variables), tasks)
 
     def on_each_node(self, *arguments: str) -> str:
         attempt, deadline = self._attempt, time.monotonic() + _ANSWER_WITHIN_S
-        order = self._order(Tasks(runner_command(*arguments), 1), os.environ, is_trainer=False)
+        order = self._write_order(
+            Tasks(runner_command(*arguments), 1), os.environ, is_trainer=False
+        )
         while len(statuses := _statuses(attempt, order, self.nodes)) < self.nodes:
             if time.monotonic() > deadline or attempt.ending() == "lost":
                 break
@@ -95,9 +98,9 @@ class KubernetesAllocation(Allocation):
         return self._node_names
 
     def leave_out(self, job_id: str, nodes: Sequence[str]) -> None:
-        if taken := [node for node in nodes if node in self._node_names]:
-            cure = f"run `kubectl cordon {taken[0]}`, or cancel and resume"
-            say(f"jobmatrix: note: a Job that has started cannot leave a node out; {cure}")
+        if in_use := [node for node in nodes if node in self._node_names]:
+            cure = f"run `kubectl cordon {in_use[0]}`, or cancel and resume"
+            say(f"jobmatrix: note: a Job that has started cannot be kept off a bad node; {cure}")
 
     def ending(self) -> str:
         gang = Gang(Submission(Path(os.environ["JOBMATRIX_DIR"])), self.job_id)
@@ -108,21 +111,21 @@ class KubernetesAllocation(Allocation):
 
 
 def _statuses(attempt: Attempt, order: str, nodes: int) -> dict[int, int]:
-    """The exit status on each pod where the order has ended."""
+    """Return an order's exit status on each pod where it has ended, by the pod's rank."""
     present = set(names_in(attempt.folder / "answers"))
     paths = {rank: attempt.answer(order, rank, "status") for rank in range(nodes)}
     return {rank: int(read_json(path)) for rank, path in paths.items() if path.name in present}
 
 
 def relay(folder: str, order: str) -> int:
-    """Stand for the tasks of all pods, as srun does: print their output, and end as they do.
+    """Print the output of all pods' tasks, and return the first failure's status, like srun.
 
     Each pod writes a file of its own, since appends from several NFS clients overwrite each other.
     """
     attempt = Attempt(Path(folder))
     nodes = len(read_json(attempt.folder / "started"))
     failures: list[int] = []
-    # With a handler, this would pass for a rank that saves on SIGTERM.
+    # The signal is blocked, because a process with a handler is taken for a rank that can save.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     offsets, stop_at = dict.fromkeys(range(nodes), 0), float("inf")
     while offsets and time.monotonic() < stop_at:
@@ -143,7 +146,10 @@ def relay(folder: str, order: str) -> int:
 
 
 def _print_new(path: Path, offset: int, *, to_the_end: bool) -> int:
-    """Print whole lines, so that those of two pods do not mix. Returns how many bytes."""
+    """Print what a file has past `offset`, and return how many bytes that was.
+
+    Until the end it prints only whole lines, so that those of two pods do not mix.
+    """
     data = b""
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(offset)

@@ -1,4 +1,4 @@
-"""Kubernetes, from outside: the state of its Jobs, and ending them."""
+"""The Kubernetes back end as seen from outside a job: check, follow and cancel jobs."""
 
 from __future__ import annotations
 
@@ -37,12 +37,14 @@ class Kubernetes(Backend):
         return manifests.pipeline_job(job)
 
     def reach(self, folder: Path, job: Job | None) -> Path | None:
-        is_ours = job and job.options[:1] and job.options[0].startswith("{")
+        has_manifest = job and job.options[:1] and job.options[0].startswith("{")
         try:
-            return mirror.reach(folder, job if is_ours else None)
+            return mirror.reach(folder, job if has_manifest else None)
         except NoAnswer as error:
-            why = f"Kubernetes, whose volume may hold it, does not answer: {error}"
-            raise Refused(f"{folder} is not on this machine, and {why}") from None
+            raise Refused(
+                f"{folder} is not on this machine. It may be on a Kubernetes volume, "
+                f"but the cluster does not answer: {error}"
+            ) from None
 
     def keeps_apart(self, job: Job) -> bool:
         return manifests.has_gpus(manifest_of(job))
@@ -78,7 +80,9 @@ class Kubernetes(Backend):
             try:
                 _mark_cancelled(site, submission, [each.job_id for each in receipts])
             except Refused as refusal:
-                raise Refused(f"{refusal}; --now cancels without it") from None
+                raise Refused(
+                    f"{refusal}; --now cancels at once, without letting the trainer save"
+                ) from None
 
     def cancel(self, submission: Submission, receipts: Sequence[Receipt]) -> None:
         survey = Survey(submission, receipts[0].cluster)
@@ -89,16 +93,19 @@ class Kubernetes(Backend):
         ]
         if not (ids and survey.site):
             return
-        # A job whose Job goes on with an earlier phase is cancelled by its mark alone.
-        doomed = {survey.owner(each) for each in ids if {*survey.unfinished_before(each)} <= {*ids}}
+        # A Job is kept if it still runs an earlier phase that is not being cancelled. The mark on
+        # the volume then stops the later phase.
+        to_delete = {
+            survey.owner(each) for each in ids if set(survey.unfinished_before(each)) <= set(ids)
+        }
         try:
             _mark_cancelled(survey.site, submission, ids)
         except Refused as refusal:
-            if any(survey.owner(job_id) not in doomed for job_id in ids):
+            if any(survey.owner(job_id) not in to_delete for job_id in ids):
                 raise
-            tell(f"the log will call this a preemption, since {refusal}")
+            tell(f"the jobs' logs will show a preemption, not a cancellation, because {refusal}")
             _mark_in_copy(submission, ids)
-        survey.site.cluster.delete(survey.site.kind, *doomed)
+        survey.site.cluster.delete(survey.site.kind, *to_delete)
 
     def delete_run(self, submission: Submission, directory: Path) -> None:
         super().delete_run(submission, directory)
@@ -117,7 +124,10 @@ class Kubernetes(Backend):
 
 
 def check_manifests(objects: Sequence[Object]) -> None:
-    """Raise Refused unless the API server would accept them, and warn of claims for one node."""
+    """Raise Refused if the API server would refuse the objects, or if a claim does not exist.
+
+    Warn about a claim that only one node can mount.
+    """
     cluster = Cluster.current(objects[0]["metadata"].get("namespace", ""))
     try:
         services = [service for each in objects for service in manifests.services(each)]
@@ -130,14 +140,14 @@ def check_manifests(objects: Sequence[Object]) -> None:
     for claim in manifests.claims(objects[0]):
         if claim not in modes:
             where = f"the namespace {cluster.namespace}" if cluster.namespace else "this namespace"
-            theirs = f"its claims are {', '.join(modes)}" if modes else "it has none"
-            raise Refused(f"there is no claim {claim} in {where}; {theirs}")
+            existing = f"its claims are {', '.join(modes)}" if modes else "it has none"
+            raise Refused(f"there is no claim {claim} in {where}; {existing}")
         if not _SHARED_MODES & {*modes[claim]}:
             tell(f"warning: the claim {claim} is not ReadWriteMany, so only one node can mount it")
 
 
 def _mark_cancelled(site: Site, submission: Submission, ids: Sequence[str]) -> None:
-    """Leave the marks on the volume by which pods tell being cancelled from being evicted."""
+    """Mark the jobs as cancelled on the volume, so that their pods do not assume an eviction."""
     ids = [job_id for job_id in ids if not submission.was_asked_to_cancel(job_id)]
     if ids and not mirror.is_mounted(Path(site.directory)):
         ask(site, "cancel", _HELPER_WITHIN_S, ids=ids)
@@ -145,6 +155,7 @@ def _mark_cancelled(site: Site, submission: Submission, ids: Sequence[str]) -> N
 
 
 def _mark_in_copy(submission: Submission, ids: Sequence[str]) -> None:
+    """Mark the jobs as cancelled in the directory that this machine reads."""
     with suppress(PermissionError):  # the volume is mounted here, but the pods' user owns it
         for job_id in ids:
             submission.ask_to_cancel(job_id)

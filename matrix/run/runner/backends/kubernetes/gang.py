@@ -5,7 +5,7 @@ Pods need no access to the API. Each attempt has a folder, in which:
     joined/RANK   each pod says that it is ready
     started       pod 0 lists the pods that take part, once all have joined
     orders/       pod 0's supervisor says what every pod is to run
-    answers/      each pod leaves the output and the exit status of that
+    answers/      each pod leaves each order's output and exit status
     stop          the trainer has failed somewhere, or is to be stopped
     ending        any pod says why the attempt must end
     again         the supervisor asks for another attempt
@@ -26,7 +26,10 @@ ATTEMPT_VARIABLE = "JOBMATRIX_POD_ATTEMPT"  # its folder; every process of an at
 
 
 def names_in(folder: Path) -> list[str]:
-    """A network file system remembers that a file was missing, so this lists the folder."""
+    """List a folder's visible files, or nothing if it does not exist.
+
+    Use this to look for a file: a network file system may remember that it was missing.
+    """
     try:
         return sorted(name for name in os.listdir(folder) if name[0] != ".")  # noqa: PTH208
     except FileNotFoundError:
@@ -34,12 +37,14 @@ def names_in(folder: Path) -> list[str]:
 
 
 def pause_s(nodes: int) -> float:
-    """Between two looks at the volume. A large gang must not flood the file server."""
+    """Return the seconds between two looks at the volume. More pods look less often."""
     return 0.1 + nodes / 100
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """The folder of one attempt. A mark is one of the files that the module's docstring lists."""
+
     folder: Path
 
     @property
@@ -60,7 +65,7 @@ class Attempt:
         write_json(self.folder / mark, data)
 
     def end(self, cause: str) -> None:
-        """Of several causes, the first stands."""
+        """Record why the attempt must end, unless another pod has already given a cause."""
         if not self.has("ending"):
             create_json(self.folder / "ending", cause)
 
@@ -70,6 +75,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Gang:
+    """The folder that holds all the attempts of one job's pods."""
+
     submission: Submission
     job_id: str
 
@@ -86,5 +93,5 @@ class Gang:
 
     @property
     def is_cancelled(self) -> bool:
-        """Without this mark, a pod could not tell being cancelled from being evicted."""
+        """Whether the job is marked as cancelled. Only this tells that from an eviction."""
         return f"{self.job_id}.json" in names_in(self.submission.metadata / "cancelled")

@@ -1,7 +1,7 @@
-"""Run a part of the runner in a short-lived pod, which has the volume when this machine has not.
+"""Run one of the runner's tasks in a helper: a short-lived pod that mounts the volume.
 
 The runner and its request travel in the pod's arguments, and the answers come back in its log. So
-this needs only the rights that submitting a Job and reading its log do, and no `kubectl exec`.
+this needs only the rights to submit a Job and to read its log, and no `kubectl exec`.
 """
 
 from __future__ import annotations
@@ -21,11 +21,12 @@ from ..base import NoAnswer
 from .kubectl import Cluster, Object, why_pending
 from .manifests import MANAGED, SUBMISSION_LABEL, indexed_job, job_env, merged, submission_label
 
-_ANSWER = "jobmatrix-answer "
+_ANSWER_PREFIX = "jobmatrix-answer "
 _START_WITHIN_S = 1800  # the node may have to pull the trainer's image
 _POD_WITHIN_S = 60
 _ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB in one
 _WILL_NEVER_START = ("ErrImage", "ImagePull", "InvalidImage", "CreateContainer", "not found")
+# The helper's command. It unpacks the runner and the request from its arguments, and runs them.
 _UNPACK = """\
 import base64, json, os, sys, tempfile, zlib
 files = json.loads(zlib.decompress(base64.b64decode("".join(sys.argv[1:]))))
@@ -38,11 +39,11 @@ arguments = [folder + "/runner", "kubernetes-helper", folder + "/request"]
 os.execv(sys.executable, [sys.executable, "-B"] + arguments)
 """
 # What only a training pod needs, and what controllers have added to it.
-_LEFT_OUT = (
+_TRAINING_ONLY_KEYS = (
     *("affinity", "topologySpreadConstraints", "schedulingGates"),
     *("resourceClaims", "resources", "subdomain"),
 )
-_LEFT_OUT_METADATA = (
+_TRAINING_ONLY_METADATA = (
     *("k8s.v1.cni.cncf.io/", "networking.gke.io/", "jobmatrix/", "kueue.x-k8s.io/", "scheduling."),
     *("batch.kubernetes.io/", "controller-uid", "job-name"),
 )
@@ -50,7 +51,7 @@ _RESOURCES = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": 
 
 
 class Site(NamedTuple):
-    """Where a submission is, and how a pod can reach it."""
+    """Where a submission is in a cluster, and the template of a helper pod that can reach it."""
 
     directory: str  # on the volume
     context: str
@@ -60,14 +61,19 @@ class Site(NamedTuple):
 
     @classmethod
     def of(cls, directory: Path, manifest: Object) -> Site:
-        """Its pod is the job's own, with the image, volumes and user, but without GPUs."""
+        """Make the site from a job's manifest.
+
+        The helper gets the job's image, volumes and user, but no GPUs.
+        """
         cluster = Cluster.current(manifest["metadata"].get("namespace", ""))
         template = indexed_job(manifest)["template"]
-        spec = {key: value for key, value in template["spec"].items() if key not in _LEFT_OUT}
-        trainer, jobs_own = spec["containers"][0], job_env(manifest)
+        spec = {
+            key: value for key, value in template["spec"].items() if key not in _TRAINING_ONLY_KEYS
+        }
+        trainer, job_variables = spec["containers"][0], job_env(manifest)
         kept = ("name", "image", "imagePullPolicy", "workingDir", "volumeMounts", "envFrom")
         container = {key: trainer[key] for key in (*kept, "securityContext") if key in trainer}
-        container["env"] = [each for each in trainer["env"] if each["name"] not in jobs_own]
+        container["env"] = [each for each in trainer["env"] if each["name"] not in job_variables]
         spec.update(containers=[{**container, "resources": _RESOURCES}], initContainers=[])
         spec.update(terminationGracePeriodSeconds=1)
         # Perhaps only the job's own nodes can mount the volume, or run the image.
@@ -77,7 +83,7 @@ class Site(NamedTuple):
             kind: {
                 key: text
                 for key, text in template.get("metadata", {}).get(kind, {}).items()
-                if not key.startswith(_LEFT_OUT_METADATA)
+                if not key.startswith(_TRAINING_ONLY_METADATA)
             }
             for kind in ("labels", "annotations")
         }
@@ -98,13 +104,13 @@ def _packed(data: object) -> str:
 
 
 def answer(data: object) -> int:
-    """In the helper: send this back. Returns how many bytes of the pod's log that took."""
-    say(line := _ANSWER + _packed(data))
+    """Send data back from inside the helper. Returns how many bytes of the pod's log that took."""
+    say(line := _ANSWER_PREFIX + _packed(data))
     return len(line)
 
 
 class Helper:
-    """One such pod. `task` names what it does, among the runner's own."""
+    """A helper pod, which is created at once. `task` is a key of `_TASKS` in submitter.py."""
 
     def __init__(self, site: Site, task: str, **arguments: object) -> None:
         self.cluster = site.cluster
@@ -135,7 +141,8 @@ class Helper:
         self.cluster.create([job])
 
     def wait_until_started(self, within_s: float = _START_WITHIN_S) -> None:
-        started, said = time.monotonic(), ""
+        """Wait for the pod, and say why if that takes long. Raises Refused if it cannot start."""
+        started, last_told = time.monotonic(), ""
         while not self._pod:
             pods, waited_s = self._pods(), time.monotonic() - started
             why = why_pending(pods)
@@ -143,29 +150,30 @@ class Helper:
                 self._pod = pods[0]["metadata"]["name"]
             elif not pods and waited_s > _POD_WITHIN_S:
                 why = self.cluster.pod_refusals().get(self.name, "its Job has not started")
-                raise Refused(f"a pod that reaches the volume was not created: {why}")
+                raise Refused(f"the helper pod that reads the volume was not created: {why}")
             elif waited_s > within_s or any(words in why for words in _WILL_NEVER_START):
-                raise Refused(f"a pod that reaches the volume does not start: {why}")
+                raise Refused(f"the helper pod that reads the volume does not start: {why}")
             else:
-                if waited_s > 10 and why != said:
-                    tell(f"waiting for a pod that reaches the volume: {(said := why)}")
+                if waited_s > 10 and why != last_told:
+                    tell(f"waiting for the helper pod that reads the volume: {why}")
+                    last_told = why
                 time.sleep(0.2 + waited_s / 20)
 
     def _pods(self) -> list[Object]:
         return self.cluster.get("pods", f"batch.kubernetes.io/job-name={self.name}")
 
     def new_answers(self) -> list[Any]:
-        """Those since the last call. What else the pod has printed is passed on."""
+        """Return the answers since the last call, and print the pod's other output."""
         lines = self.cluster.run("logs", self._pod).split("\n")[self._lines_read : -1]
         self._lines_read += len(lines)
         for line in lines:
-            if not line.startswith(_ANSWER):
+            if not line.startswith(_ANSWER_PREFIX):
                 tell(line)
-        packed = [line[len(_ANSWER) :] for line in lines if line.startswith(_ANSWER)]
+        packed = [line[len(_ANSWER_PREFIX) :] for line in lines if line.startswith(_ANSWER_PREFIX)]
         return [json.loads(zlib.decompress(base64.b64decode(text))) for text in packed]
 
     def answers(self) -> Iterator[list[Any]]:
-        """The new answers at each look, until the pod has ended."""
+        """Poll the pod until it has ended, and yield the new answers, if any, each time."""
         while not self._has_ended:
             new = self.new_answers()
             if not new:
@@ -188,7 +196,7 @@ def ask(site: Site, task: str, within_s: float = _START_WITHIN_S, **arguments: o
             if new:
                 return new[0]
         raise Refused(
-            "the pod that reaches the volume ended without an answer; "
+            "the helper pod that reads the volume ended without an answer; "
             "kubernetes.image must have python3, version 3.9 or newer, and bash"
         )
     finally:

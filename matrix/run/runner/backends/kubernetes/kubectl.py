@@ -23,14 +23,17 @@ _STUCK_AFTER_S = 120
 
 
 def kubectl(*arguments: str, text: str = "") -> str:
-    """What kubectl prints. Raises NoAnswer if the cluster is out of reach, and else Refused."""
+    """Run kubectl, with `text` as its input, and return what it prints.
+
+    Raises NoAnswer if the cluster cannot be reached, and Refused for any other failure.
+    """
     try:
         answer = subprocess.run(
             ["kubectl", *arguments], input=text.encode(), capture_output=True, check=False
         )
     except FileNotFoundError:
         raise Refused(
-            "kubectl is not installed here; install it, "
+            "kubectl is not on your PATH; install it, "
             "or run on this machine with `jobmatrix submit SPEC --on local`"
         ) from None
     if answer.returncode:
@@ -42,7 +45,7 @@ def kubectl(*arguments: str, text: str = "") -> str:
 
 
 def read_objects(printed: str) -> list[Object]:
-    """The objects in kubectl's JSON output, which is a list or one object after another."""
+    """Parse kubectl's JSON output, which is a List or one object after another."""
     objects: list[Object] = []
     for text in filter(str.strip, re.split(r"(?m)^(?=\{)", printed)):
         data = json.loads(text)
@@ -58,6 +61,7 @@ class Cluster(NamedTuple):
 
     @classmethod
     def current(cls, namespace: str = "") -> Cluster:
+        """Return kubectl's current context, with this namespace or else the context's own."""
         config = json.loads(kubectl("config", "view", "--output=json"))
         name = config.get("current-context", "")
         for entry in config.get("contexts") or ():
@@ -77,7 +81,7 @@ class Cluster(NamedTuple):
         return read_objects(self.run("get", kinds, f"--selector={selector}", "-o=json", *options))
 
     def access_modes(self) -> dict[str, list[str]] | None:
-        """Those of each claim, by its name. None if the user may not list the claims."""
+        """Return each claim's access modes by its name, or None if the user may not list claims."""
         try:
             claims = self.get("persistentvolumeclaims")
         except Refused:
@@ -85,7 +89,7 @@ class Cluster(NamedTuple):
         return {each["metadata"]["name"]: each["spec"].get("accessModes", []) for each in claims}
 
     def pod_refusals(self) -> dict[str, str]:
-        """Why the API server has refused a Job's pod, by the Job's name."""
+        """Return why the API server has refused a Job's pod, by the Job's name."""
         events = self.get("events", "", "--field-selector=reason=FailedCreate")
         return {event["involvedObject"]["name"]: event["message"] for event in events}
 
@@ -100,7 +104,7 @@ class Cluster(NamedTuple):
 
 
 def why_pending(pods: Sequence[Object]) -> str:
-    """What keeps one of these pods from starting, in the scheduler's or the kubelet's words."""
+    """Say what keeps one of these pods from starting, in the scheduler's or kubelet's words."""
     for status in (pod["status"] for pod in pods if pod["status"].get("phase") == "Pending"):
         states = [each["state"].get("waiting") for each in status.get("containerStatuses", ())]
         unmet = [each for each in status.get("conditions", ()) if each["status"] == "False"]
@@ -116,5 +120,5 @@ def why_stuck(pods: Sequence[Object]) -> str:
         if pod["metadata"].get("deletionTimestamp", long_ago) < long_ago:
             name, node = pod["metadata"]["name"], pod["spec"].get("nodeName")
             cure = f"if that node is down, run `kubectl delete pod {name} --force`"
-            return f"a pod on {node} does not end; {cure}"
+            return f"a pod on {node} was deleted but is still there; {cure}"
     return ""

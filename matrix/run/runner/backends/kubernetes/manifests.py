@@ -1,4 +1,4 @@
-"""A job's manifests: as `render` writes them, and as they are submitted."""
+"""Build a job's Job or JobSet and its Service, and read the job back from them."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ EXPORTS_VARIABLE = "JOBMATRIX_POD_EXPORTS"
 MANAGED = {"app.kubernetes.io/managed-by": "jobmatrix"}
 SUBMISSION_LABEL = "jobmatrix/submission"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-NAME_NOTE = "jobmatrix/name"  # an annotation with the job's name in the spec
+NAME_ANNOTATION = "jobmatrix/name"  # the job's full name
 
-# With a hash, a submission's suffix and what JobSet adds, a pod's name still fits in 63.
+# With a hash, a submission's suffix and what JobSet adds, a pod's name still fits in 63 characters.
 _LONGEST_STEM = 34
 _TIME_TO_EXIT_S = 30
-_KEPT_S = 24 * 3600  # after a Job has ended; the volume has its logs and its verdict
+_KEEP_ENDED_JOB_S = 24 * 3600  # after that, the volume still has its logs and its verdict
 _START = 'exec python3 "${JOBMATRIX_RUNNER:?submit this job with submit.sh}" kubernetes-pod "$@"'
 # In a container's `env`, the job's variables follow this entry, and the user's own precede it.
 _FIRST_VARIABLE = {"name": "JOBMATRIX_BACKEND", "value": "kubernetes"}
@@ -42,13 +42,13 @@ class Settings(NamedTuple):
     namespace: str
     kind: str  # "job" or "jobset"
     queue: str
-    pod: Object  # the pod template, without what is a single job's
-    gpu_resources: Mapping[str, str]  # these two by node type
-    node_selectors: Mapping[str, Mapping[str, str]]
+    pod: Object  # the pod template, without what differs between jobs
+    gpu_resources: Mapping[str, str]  # by node type
+    node_selectors: Mapping[str, Mapping[str, str]]  # by node type
 
 
 def object_name(name: str) -> str:
-    """A name that Kubernetes accepts. The hash keeps apart those that shortening makes alike."""
+    """Shorten a name to one that Kubernetes accepts. A hash keeps similar names distinct."""
     stem = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
     stem = stem if stem[:1].isalpha() else f"j{stem}"
     return f"{stem[:_LONGEST_STEM].rstrip('-')}-{_digest(name)[:6]}"
@@ -69,12 +69,15 @@ def _digest(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """The kubelet expands `$(NAME)` in a command or a variable, and reads `$$` as `$`."""
+    """Double each `$`, since the kubelet would expand `$(NAME)` in a command or a variable."""
     return text.replace("$", "$$")
 
 
 def merged(ours: Any, theirs: Any) -> Any:
-    """Mappings merge, and so do a list's entries of one name. Otherwise theirs wins."""
+    """Merge two parts of a manifest. Where they disagree, `theirs` wins.
+
+    Mappings merge by key, and lists by each entry's mount path or name.
+    """
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return {**ours, **{key: merged(ours.get(key), value) for key, value in theirs.items()}}
     if not (isinstance(ours, list) and isinstance(theirs, list)):
@@ -86,15 +89,20 @@ def merged(ours: Any, theirs: Any) -> Any:
 
 
 def _identity(entry: Any) -> str:
+    """Return what two list entries must share to be merged: a mount path, a name, or everything."""
     name = isinstance(entry, dict) and (entry.get("mountPath") or entry.get("name"))
     return json.dumps(name or entry, sort_keys=True)
 
 
 def job_manifest(settings: Settings, job: Job, env: Mapping[str, str], script: str) -> Object:
-    """The Job or JobSet that runs `script` with the variables in `env`."""
+    """Build the Job or JobSet that runs `script` with the variables in `env`."""
     pod = _pod_template(settings, job, env, script)
     name = object_name(job.name)
-    metadata: Object = {"name": name, "labels": dict(MANAGED), "annotations": {NAME_NOTE: job.name}}
+    metadata: Object = {
+        "name": name,
+        "labels": dict(MANAGED),
+        "annotations": {NAME_ANNOTATION: job.name},
+    }
     if settings.namespace:
         metadata["namespace"] = settings.namespace
     if settings.queue:
@@ -108,7 +116,7 @@ def job_manifest(settings: Settings, job: Job, env: Mapping[str, str], script: s
         inner = {**size, "backoffLimit": 0, "podFailurePolicy": {"rules": rules}, "template": pod}
         stop = {"name": "stopped", "action": "FailJobSet"}
         spec = {
-            "ttlSecondsAfterFinished": _KEPT_S,
+            "ttlSecondsAfterFinished": _KEEP_ENDED_JOB_S,
             "failurePolicy": {
                 "maxRestarts": job.restarts,
                 "restartStrategy": "BlockingRecreate",
@@ -129,13 +137,14 @@ def job_manifest(settings: Settings, job: Job, env: Mapping[str, str], script: s
         "backoffLimitPerIndex": job.restarts,  # backoffLimit would count each of a gang's pods
         "maxFailedIndexes": 0,
         "podFailurePolicy": {"rules": rules},
-        "ttlSecondsAfterFinished": _KEPT_S,
+        "ttlSecondsAfterFinished": _KEEP_ENDED_JOB_S,
         "template": pod,
     }
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
 def _pod_template(settings: Settings, job: Job, env: Mapping[str, str], script: str) -> Object:
+    """Add one job's GPUs, variables and script to the pod template that all jobs share."""
     node_type = job.variables.get("NODE_TYPE", "")
     container: Object = {"name": CONTAINER}
     spec: Object = {
@@ -151,16 +160,16 @@ def _pod_template(settings: Settings, job: Job, env: Mapping[str, str], script: 
     pod: Object = merged({"metadata": {"labels": dict(MANAGED)}, "spec": spec}, settings.pod)
 
     container = pod["spec"]["containers"][0]
-    users = [entry for entry in container.pop("env", ()) if entry.get("name") not in env]
-    jobs = [{"name": name, "value": escaped(value)} for name, value in env.items()]
-    container["env"] = [*users, dict(_FIRST_VARIABLE), *jobs]
+    user_entries = [entry for entry in container.pop("env", ()) if entry.get("name") not in env]
+    job_entries = [{"name": name, "value": escaped(value)} for name, value in env.items()]
+    container["env"] = [*user_entries, dict(_FIRST_VARIABLE), *job_entries]
     container["command"] = ["bash", "-c", escaped(_START), "jobmatrix"]
     container["args"] = [escaped(script)]
     return pod
 
 
 def services(manifest: Object) -> list[Object]:
-    """The headless Service that gives a Job's pods their names. A JobSet makes its own."""
+    """Build the headless Service that gives a Job's pods host names. A JobSet makes its own."""
     if manifest["kind"] != "Job":
         return []
     own = manifest["metadata"]
@@ -178,7 +187,7 @@ def services(manifest: Object) -> list[Object]:
 
 
 def indexed_job(manifest: Object) -> Object:
-    """The spec of the Indexed Job, which a JobSet wraps."""
+    """Return the spec of the Indexed Job, also from inside a JobSet."""
     spec: Object = manifest["spec"]
     return spec["replicatedJobs"][0]["template"]["spec"] if manifest["kind"] == "JobSet" else spec
 
@@ -201,36 +210,37 @@ def claims(manifest: Object) -> list[str]:
 
 
 def first_pod(manifest: Object) -> str:
-    """The name by which the other pods reach it."""
+    """Return the host name by which the other pods reach pod 0."""
     name = manifest["metadata"]["name"]
     return f"{name}-n-0-0.{name}" if manifest["kind"] == "JobSet" else f"{name}-0.{name}"
 
 
 def job_env(manifest: Object) -> dict[str, str]:
-    """The job's variables that stand in the manifest's `env`."""
+    """Return the job's variables from the manifest's `env`, without those of `kubernetes.pod`."""
     env = trainer_container(manifest)["env"]
     own = env[env.index(_FIRST_VARIABLE) + 1 :]
     return {entry["name"]: entry.get("value", "").replace("$$", "$") for entry in own}
 
 
 def whole_script(manifest: Object) -> str:
-    """The job's script, with an `export` for each variable that the manifest's `env` sets."""
+    """Return the job's script, with an `export` for each variable that `env` sets."""
     exports = [f"export {name}={_one_line(text)}\n" for name, text in job_env(manifest).items()]
     return "".join([*exports, trainer_container(manifest)["args"][0].replace("$$", "$")])
 
 
 def _one_line(text: str) -> str:
+    """Quote text for the shell, with each line break written as an escape."""
     return shlex.quote(text).replace("\n", "'$'\\n''")
 
 
 def manifest_of(job: Job) -> Object:
-    """A job's only option is its manifest."""
+    """Return a fresh copy of a job's manifest, which is kept as JSON in its only option."""
     manifest: Object = json.loads(job.options[0])
     return manifest
 
 
 def rendered_jobs(folder: Path, needs: Mapping[str, str]) -> list[Job]:
-    """The jobs of a rendered directory. The runner cannot read YAML, so kubectl does."""
+    """Read the jobs of a rendered directory. The runner cannot read YAML, so kubectl does."""
     text = "\n---\n".join((folder / f"{name}.yaml").read_text("utf-8") for name in needs)
     labels = [f"{key}={value}" for key, value in MANAGED.items()]
     printed = kubectl("label", "--local", "--overwrite", "-o=json", "-f=-", *labels, text=text)
@@ -247,8 +257,8 @@ def rendered_jobs(folder: Path, needs: Mapping[str, str]) -> list[Job]:
 def pipeline_job(job: Job) -> Job:
     """Give a pipeline's job its manifest, from the options that all the pipeline's jobs share.
 
-    They are the settings, and the names of the jobs' variables. A CI job's other variables may be
-    secrets, so none of them goes into the manifest, and nor does a value that was made from one.
+    The options are the Settings, and the names of the jobs' variables. A CI job's other variables
+    may be secrets, so none of them goes into the manifest, and nor does a value made from one.
     """
     settings, names = job.options
     exports = job.variables.get(EXPORTS_VARIABLE, "")

@@ -37,7 +37,7 @@ _helpers: dict[str, Helper] = {}  # by the submission's directory
 
 
 def copy_path(path: Path | str) -> Path:
-    """Where this machine keeps its copy of a file on the volume."""
+    """Return where this machine keeps its copy of a file on the volume."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return cache / "jobmatrix/kubernetes" / os.path.normpath(path).lstrip("/")
 
@@ -47,6 +47,7 @@ def is_mounted(directory: Path) -> bool:
 
 
 def remember(site: Site) -> None:
+    """Store a submission's site on this machine, to reach it once its Jobs are gone."""
     write_json(Submission(copy_path(site.directory)).metadata / "site.json", site._asdict())
 
 
@@ -63,7 +64,7 @@ def _remembered(directory: Path) -> Site | None:
 
 
 def find_site(directory: Path, namespace: str = "") -> Site | None:
-    """The site of a submission, or of its copy: as remembered here, or as its Jobs show it."""
+    """Find the site of a submission or of its copy: as remembered here, or else from its Jobs."""
     if site := _remembered(directory):
         return site
     cluster = Cluster.current(namespace)
@@ -78,9 +79,10 @@ def find_site(directory: Path, namespace: str = "") -> Site | None:
 
 
 def reach(folder: Path, job: Job | None) -> Path | None:
-    """The up-to-date copy of a submission's or a run's folder. None if it is on no known volume.
+    """Return an up-to-date copy of a submission's or run's folder. None if no volume has it.
 
-    `job` is one that is to be submitted there. It tells how to reach a volume whose Jobs have gone.
+    `job` is one that is about to be submitted there. Its manifest tells how to reach the volume
+    when the submission's own Jobs are gone.
     """
     directories = (folder, folder.parent)
     is_elsewhere = not folder.exists() and shutil.which("kubectl")
@@ -106,7 +108,10 @@ def reach(folder: Path, job: Job | None) -> Path | None:
 
 
 def _open_known(site: Site, manifest: Object | None) -> Submission:
-    """Open a submission whose own pod may no longer start, as when its image has been deleted."""
+    """Open a submission with its remembered helper pod, or else with one made from `manifest`.
+
+    The remembered pod may no longer start, for example because its image was deleted.
+    """
     try:
         return open_submission(site)
     except (NoAnswer, Refused):
@@ -122,7 +127,7 @@ def _open_known(site: Site, manifest: Object | None) -> Submission:
 
 
 def open_submission(site: Site) -> Submission:
-    """The submission itself if it is mounted here, or else an up-to-date copy."""
+    """Return the submission itself if it is mounted here, or else an up-to-date copy."""
     if is_mounted(Path(site.directory)):
         return Submission(Path(site.directory))
     refresh(site)
@@ -152,24 +157,30 @@ def refresh(site: Site) -> None:
             _helpers[site.directory] = helper
             return
         if sizes == log_sizes(site):
-            raise NoAnswer("the pod that reads the volume ended early")
+            raise NoAnswer("the helper pod that reads the volume ended early")
 
 
 def log_sizes(site: Site) -> dict[str, int]:
-    """How much of each log has been copied. A follower may have added a last line to the copy."""
+    """Return how many bytes of each log have been copied, by its path on the volume.
+
+    The copy itself may be longer, since a follower can add a last line to it.
+    """
     logs = Submission(Path(site.directory)).logs
     return {
-        str(logs / path.name): min(path.stat().st_size, read_json(_size_note(path)) or 0)
+        str(logs / path.name): min(path.stat().st_size, read_json(_copied_size_file(path)) or 0)
         for path in copy_path(logs).glob("*")
     }
 
 
-def _size_note(log: Path) -> Path:
+def _copied_size_file(log: Path) -> Path:
     return Submission(log.parent.parent).metadata / "copied" / log.name
 
 
 def _catch_up(helper: Helper, skip: int) -> bool:
-    """Store the helper's answers until one is complete. False if it ends before that."""
+    """Store the helper's answers until the copy is current. False if the helper ends first.
+
+    The first `skip` answers are stored, but do not count as current.
+    """
     for new in helper.answers():
         for changes in new:
             store(changes)
@@ -180,6 +191,7 @@ def _catch_up(helper: Helper, skip: int) -> bool:
 
 
 def store(changes: dict[str, Any]) -> None:
+    """Write one of the Sender's answers into the copy."""
     for name, (modified, text) in changes["records"].items():
         with suppress(ValueError):  # a damaged file is reported where it is used, on the volume
             write_json(copy_path(name), json.loads(text, object_hook=with_copied_paths))
@@ -192,10 +204,11 @@ def store(changes: dict[str, Any]) -> None:
             log.seek(offset)
             log.write(text.encode("latin-1"))
         os.utime(copy_path(name), (modified, modified))
-        write_json(_size_note(copy_path(name)), offset + len(text))
+        write_json(_copied_size_file(copy_path(name)), offset + len(text))
 
 
 def with_copied_paths(data: dict[str, Any]) -> dict[str, Any]:
+    """Return a record whose paths point into the copy, and not onto the volume."""
     paths = {key: data[key] for key in _PATH_KEYS if str(data.get(key)).startswith("/")}
     return {**data, **{key: str(copy_path(path)) for key, path in paths.items()}}
 
@@ -211,12 +224,17 @@ def send_changes(directory: str, sizes: dict[str, int]) -> None:
 
 
 class Sender:
+    """In the helper: finds the records and the parts of logs that have not been sent yet."""
+
     def __init__(self, submission: Submission, sizes: dict[str, int]) -> None:
         self.submission, self.sizes = submission, sizes
         self._sent: dict[Path, tuple[int, int]] = {}
 
     def changes(self) -> dict[str, Any]:
-        """The records are read first, so that no verdict arrives before the end of its log."""
+        """Collect what has changed since the last call.
+
+        The records are read first, so that no verdict arrives before the end of its log.
+        """
         submission = self.submission
         runs = {Path(receipt.directory) for receipt in submission.receipts()}
         runs |= {path.parent for path in submission.directory.glob(f"*/{RECORD_NAME}")}
@@ -228,27 +246,27 @@ class Sender:
                     records[str(path)] = (status.st_mtime, path.read_text("utf-8", "replace"))
                     self._sent[path] = version
 
-        logs, room = {}, _MOST_READ_BYTES
+        logs, bytes_left = {}, _MOST_READ_BYTES
         for path in filter(Path.is_file, sorted(submission.logs.glob("*"))):
             offset = self.sizes.get(str(path), 0)
             with path.open("rb") as log:
                 log.seek(offset)
-                data = log.read(room)
+                data = log.read(bytes_left)
             if data:
                 logs[str(path)] = (path.stat().st_mtime, offset, data.decode("latin-1"))
-                self.sizes[str(path)], room = offset + len(data), room - len(data)
+                self.sizes[str(path)], bytes_left = offset + len(data), bytes_left - len(data)
         folders = [str(path) for path in (submission.logs, *runs) if path.is_dir()]
         return {
             "records": records,
             "folders": folders if records or logs else [],
             "logs": logs,
-            "is_complete": room > 0,
+            "is_complete": bytes_left > 0,
         }
 
     def _record_files(self, runs: set[Path]) -> Iterator[Path]:
-        own = self.submission.metadata
-        yield from (path for path in own.glob("*/*.json") if path.parent.name != "code")
-        yield from own.glob("*.json")
+        metadata = self.submission.metadata
+        yield from (path for path in metadata.glob("*/*.json") if path.parent.name != "code")
+        yield from metadata.glob("*.json")
         for run in runs:
             yield run / RECORD_NAME
             yield from metadata_folder(run).rglob("*.json")

@@ -1,7 +1,8 @@
 """The first process of every pod.
 
-Pod 0 runs the supervisor, and every pod runs what that orders. The pods stay through restarts and
-phases, so they keep their nodes, and Kubernetes replaces only one that dies.
+Pod 0 runs the job's supervisor, and every pod starts the processes that the supervisor orders. The
+pods stay through restarts and phases, so they keep their nodes. Kubernetes replaces only a pod that
+dies.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ class PodJob(NamedTuple):
     restarts: int
     save_s: int
     limit_s: int  # of one attempt; 0 for none
-    variables: dict[str, str]  # the runner's own
+    variables: dict[str, str]  # those that the runner sets, such as JOBMATRIX_DIR
 
 
 def run_pod(scripts: Sequence[str]) -> int:
@@ -57,11 +58,12 @@ class Pod:
     def __init__(self, rank: int) -> None:
         self.rank = rank
         self.node = os.environ[NODE_VARIABLE]
-        self.token = [self.node, os.urandom(8).hex()]  # tells it from the pod that it replaces
+        self.token = [self.node, os.urandom(8).hex()]  # differs from a replaced pod's
         self.is_evicted = False
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "is_evicted", True))
 
     def run(self, job: PodJob, script: str) -> int:
+        """Take part in a job's attempts until it has a verdict. Returns the pod's exit status."""
         gang = Gang(Submission(Path(job.variables["JOBMATRIX_DIR"])), job.job_id)
         say(f"jobmatrix: the log of all pods is {job.log}")
         if not gang.submission.verdict(job.job_id) and (number := gang.attempts_started()):
@@ -82,11 +84,11 @@ class Pod:
             has_tried = True
             try:
                 if self.rank == 0:
-                    self._lead(job, gang, attempt, script)
+                    self._run_supervisor(job, gang, attempt, script)
                 else:
-                    self._serve(job, attempt)
+                    self._follow_orders(job, attempt)
             finally:
-                _kill_what_is_left(attempt)
+                _kill_leftover_processes(attempt)
         return 0 if verdict[0] == "COMPLETED" else GIVE_UP_STATUS
 
     def _join(self, job: PodJob, gang: Gang, attempt: Attempt) -> bool:
@@ -111,7 +113,8 @@ class Pod:
         attempt.end("lost")
         return False
 
-    def _serve(self, job: PodJob, attempt: Attempt) -> None:
+    def _follow_orders(self, job: PodJob, attempt: Attempt) -> None:
+        """In every pod but the first: carry out the orders until the attempt is over."""
         orders = Orders(attempt, self.rank)
         while not attempt.has("over"):
             if self.is_evicted:
@@ -119,8 +122,8 @@ class Pod:
             orders.carry_out()
             time.sleep(pause_s(job.nodes))
 
-    def _lead(self, job: PodJob, gang: Gang, attempt: Attempt, script: str) -> None:
-        """Run the supervisor, and give it the signals that Slurm would."""
+    def _run_supervisor(self, job: PodJob, gang: Gang, attempt: Attempt, script: str) -> None:
+        """In pod 0: run the supervisor, signal it as Slurm would, and carry out its orders."""
         orders, started, sent = Orders(attempt, self.rank), time.monotonic(), set()
         variables = {**os.environ, **job.variables, ATTEMPT_VARIABLE: str(attempt.folder)}
         with Path(job.log).open("ab") as log, Path(job.log).open("rb") as echo:
@@ -153,7 +156,10 @@ class Pod:
 
 
 def _signal_due(job: PodJob, ending: str, left_s: float) -> int:
-    """SIGUSR1 has the trainer save and stop. SIGTERM ends the attempt at once."""
+    """Return the signal that the supervisor should get now, or 0 for none.
+
+    SIGUSR1 has the trainer save and stop. SIGTERM ends the attempt at once.
+    """
     can_save = job.restarts and ending == "preempted"
     if ending and not can_save:
         return signal.SIGTERM
@@ -161,17 +167,19 @@ def _signal_due(job: PodJob, ending: str, left_s: float) -> int:
 
 
 def _give_up(job: PodJob, gang: Gang, why: str) -> None:
+    """End the job for good, and write the reason into its log and its verdict."""
     with suppress(OSError), Path(job.log).open("a", encoding="utf-8") as log:
         log.write(f"jobmatrix: stopped: {why}\n")
     gang.submission.note_verdict(job.job_id, "CANCELLED" if gang.is_cancelled else "FAILED", why)
 
 
 def _close(attempt: Attempt) -> None:
+    """Tell all pods that the attempt is over, and delete its orders, which may hold secrets."""
     attempt.mark("over")
     shutil.rmtree(attempt.orders, ignore_errors=True)
 
 
-def _kill_what_is_left(attempt: Attempt) -> None:
+def _kill_leftover_processes(attempt: Attempt) -> None:
     while any(marked_processes(ATTEMPT_VARIABLE, str(attempt.folder))):
         kill_marked(ATTEMPT_VARIABLE, str(attempt.folder), signal.SIGKILL)
         time.sleep(0.05)
@@ -187,7 +195,7 @@ def _set_limits(limits: dict[str, tuple[int, int]]) -> None:
 
 
 class Orders:
-    """This pod's part in what the supervisor orders during one attempt."""
+    """Carries out, in this pod, what the supervisor orders during one attempt."""
 
     def __init__(self, attempt: Attempt, rank: int) -> None:
         self.attempt, self.rank = attempt, rank
@@ -196,6 +204,7 @@ class Orders:
         self._trainer: list[subprocess.Popen[bytes]] = []
 
     def carry_out(self) -> None:
+        """Start new orders, stop the trainer if told to, and report the orders that have ended."""
         for name in names_in(self.attempt.orders):
             if name not in self._seen and (order := read_json(self.attempt.orders / name)):
                 self._seen.add(name)

@@ -1,4 +1,8 @@
-"""Submit to Kubernetes. The usual Submitter runs in a helper pod, and this machine creates Jobs."""
+"""Submit to Kubernetes, from a machine that need not mount the volume.
+
+A helper pod runs the usual Submitter, which prepares the directories and writes the receipts. This
+machine then creates the Jobs, since no pod has access to the API.
+"""
 
 from __future__ import annotations
 
@@ -41,6 +45,7 @@ class KubernetesSubmitter(Submitter):
             raise Refused(f"Kubernetes does not answer: {error}") from None
 
     def _prepare_in_a_pod(self) -> None:
+        """Check the manifests, and have a helper pod prepare the submission on the volume."""
         destination = self.destination
         chosen = choose(self.jobs, self.patterns, is_resumed=destination.is_resumed)
         check_manifests([manifest_of(job) for job in chosen])
@@ -60,7 +65,11 @@ class KubernetesSubmitter(Submitter):
             only_run=str(only_run or ""),
             origin=destination.origin,
             jobs=[(job.name, job.script, job.needs) for job in self.jobs],
-            keys={"patterns": self.patterns, "accept": self.accept, "writes": self.writes},
+            submitter_options={
+                "patterns": self.patterns,
+                "accept": self.accept,
+                "writes": self.writes,
+            },
             seen=[receipt.key for receipt in self.submission.receipts()],
             live=live,
             sizes=mirror.log_sizes(site),
@@ -68,10 +77,10 @@ class KubernetesSubmitter(Submitter):
         if "refusal" in reply:
             kinds = {kind.__name__: kind for kind in Refused.__subclasses__()}
             raise kinds.get(reply["kind"], Refused)(reply["refusal"])
-        self._take_over(site, reply)
+        self._adopt_reply(site, reply)
 
-    def _take_over(self, site: Site, reply: dict[str, Any]) -> None:
-        """Go on from where the Submitter in the pod has left off."""
+    def _adopt_reply(self, site: Site, reply: dict[str, Any]) -> None:
+        """Take the orders and receipts that the helper pod made, with paths that work here."""
         directory = Path(site.directory)
         is_mounted = mirror.is_mounted(directory)
         if self.writes:
@@ -142,6 +151,7 @@ class KubernetesSubmitter(Submitter):
         return manifest
 
     def _start_releasing(self, held: Sequence[str]) -> None:
+        """Start the detached process that releases the held Jobs, and tell the user about it."""
         process = subprocess.Popen(
             runner_command("kubernetes-release", self.submission.directory),
             stdin=subprocess.DEVNULL,
@@ -150,15 +160,15 @@ class KubernetesSubmitter(Submitter):
             start_new_session=True,
         )
         process.returncode = 0  # nothing waits for a detached process
-        others = f" and {len(held) - 1} more" if held[1:] else ""
+        others = f" and {len(held) - 1} more" if len(held) > 1 else ""
         tell(
-            f"Suspended until the job before has finished: {held[0]}{others}. Process "
+            f"Suspended until an earlier job has finished: {held[0]}{others}. Process "
             f"{process.pid} on this machine then starts them, and so does `jobmatrix status`."
         )
 
 
-class _Recorder(Kubernetes):
-    """The back end inside the helper, which cannot reach the API. It names and keeps each order."""
+class _RecordingBackend(Kubernetes):
+    """The back end inside the helper. It gives each order an id and a log, but creates nothing."""
 
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
@@ -171,11 +181,13 @@ class _Recorder(Kubernetes):
         self.orders.append(order)
 
     def cancel(self, submission: Submission, receipts: Sequence[Receipt]) -> None:
-        """None of them has been created yet."""
+        """Do nothing, since no Job has been created yet."""
 
 
 @dataclass
 class _SubmitterInHelper(Submitter):
+    """A Submitter that is told which jobs have ended, since it cannot ask the cluster."""
+
     ended: Sequence[str] = ()  # the keys of the receipts whose jobs have ended
 
     def _live_receipts(self) -> list[Receipt]:
@@ -191,26 +203,33 @@ def _submit_in_helper(
     only_run: str,
     origin: str,
     jobs: list[list[str]],
-    keys: dict[str, Any],
+    submitter_options: dict[str, Any],
     seen: list[str],
     live: list[str],
     sizes: dict[str, int],
 ) -> None:
-    submission, recorder = Submission(Path(directory)), _Recorder(namespace)
+    """In the helper: prepare the submission, and answer with its orders or with a refusal.
+
+    `seen` holds the keys of the receipts that the submitting machine knows, and `live` those of
+    them whose jobs have not ended. `sizes` are those of its copies of the logs.
+    """
+    submission, recorder = Submission(Path(directory)), _RecordingBackend(namespace)
     destination = Destination(submission, is_resumed, Path(only_run) if only_run else None, origin)
     ended = [key for key in seen if key not in live]
     try:
         read = [read_job(name, script, needs) for name, script, needs in jobs]
-        submitter = _SubmitterInHelper(recorder, destination, read, ended=ended, **keys)
+        submitter = _SubmitterInHelper(
+            recorder, destination, read, ended=ended, **submitter_options
+        )
         submitter.prepare()
         if submitter.writes:
             submitter.submit(lambda _: None)
     except (Refused, OSError) as refusal:
-        where = "" if isinstance(refusal, Refused) else "in the pod that reaches the volume: "
+        where = "" if isinstance(refusal, Refused) else "in the helper pod that reads the volume: "
         answer({"refusal": f"{where}{refusal}", "kind": type(refusal).__name__})
         return
 
-    # A pipeline's own jobs were not asked about, so their claims have to speak for them.
+    # The cluster was not asked about this pipeline's own jobs, so they do not count as ended.
     gone = [
         r for r in submission.receipts() if r.key in ended and not (origin and r.origin == origin)
     ]
@@ -248,6 +267,6 @@ _TASKS: dict[str, Callable[..., None]] = {
 
 
 def run_helper(request: str) -> None:
-    """The program of a helper pod. `request` is the file that says what to do."""
+    """Run the task in the file `request`. This is the program of a helper pod."""
     task, arguments = read_json(Path(request))
     _TASKS[task](**arguments)

@@ -11,17 +11,20 @@ from pathlib import Path
 from ...submission import Submission
 from ...system import Refused
 from ..base import UNKNOWN, NoAnswer, State
-from .chains import AFTER_NOTE, ids_of, release_patch
+from .chains import AFTER_ANNOTATION, ids_of, release_patch
 from .kubectl import Object, why_pending, why_stuck
 from .manifests import indexed_job
 from .mirror import find_site, refresh
 
 _RELEASE_EVERY_S = 60
-_GIVE_UP_AFTER_S = 24 * 3600  # without an answer
+_GIVE_UP_AFTER_S = 24 * 3600  # without an answer from the cluster
 
 
 class Survey:
-    """A submission's Jobs and pods at one moment, and the verdicts that its jobs have left."""
+    """A submission's Jobs and pods at one moment, from which each job's state follows.
+
+    A job's verdict is the file in which it records how it ended. It outlasts the Job.
+    """
 
     def __init__(self, submission: Submission, namespace: str = "") -> None:
         self.submission = submission
@@ -34,7 +37,10 @@ class Survey:
         self._states: dict[str, State] = {}
 
     def refresh_copy(self) -> None:
-        """The Jobs were listed first, so the copy has the verdict of each one that had ended."""
+        """Update this machine's copy of the submission, if it reads one.
+
+        The Jobs were listed before this, so the copy has the verdict of each one that had ended.
+        """
         if self.site and self.submission.directory != Path(self.site.directory):
             refresh(self.site)
 
@@ -42,11 +48,11 @@ class Survey:
         return ids_of(self._objects[job_id]) if job_id in self._objects else [job_id]
 
     def owner(self, job_id: str) -> str:
-        """The name of the Job or JobSet that runs this job."""
+        """Return the name of the Job or JobSet that runs this job."""
         return self._chain(job_id)[0]
 
     def unfinished_before(self, job_id: str) -> list[str]:
-        """The jobs that its pods still have to run first."""
+        """Return the earlier jobs of this job's chain that have not ended."""
         chain = self._chain(job_id)
         return [each for each in chain[: chain.index(job_id)] if not self.state(each).has_ended]
 
@@ -79,11 +85,12 @@ class Survey:
         return State("FAILED", failure) if found else UNKNOWN
 
     def _live_state(self, found: Object, pods: list[Object]) -> State:
+        """Return the state of a job whose turn has come in its Job, and that has not ended."""
         name = found["metadata"]["name"]
-        if AFTER_NOTE in found["metadata"]["annotations"]:
+        if AFTER_ANNOTATION in found["metadata"]["annotations"]:
             return State("PENDING", "Dependency")
         if found["spec"].get("suspend") and not pods:
-            return State("PENDING", "suspended, as by its queue")
+            return State("PENDING", "suspended, perhaps by its queue")
         if stuck := why_stuck(pods):
             return State("PENDING", stuck)
         nodes = indexed_job(found)["parallelism"]
@@ -96,7 +103,7 @@ class Survey:
 
     @cached_property
     def _refusals(self) -> dict[str, str]:
-        """Why each Job could not create a pod, as for a quota. Only its events tell that."""
+        """Why each Job could not create a pod, such as a full quota. Only its events tell that."""
         with suppress(Refused):  # the user may not read events
             return self.site.cluster.pod_refusals() if self.site else {}
         return {}
@@ -105,7 +112,7 @@ class Survey:
         """Start or delete each held Job whose wait is over. Returns whether any is still held."""
         is_any_held = False
         for job_id, found in list(self._objects.items()):
-            after = found["metadata"]["annotations"].get(AFTER_NOTE)
+            after = found["metadata"]["annotations"].get(AFTER_ANNOTATION)
             if not (self.site and after and job_id == found["metadata"]["name"]):
                 continue
             before, cluster = self.state(after), self.site.cluster
@@ -129,7 +136,7 @@ def _is_alive(pod: Object) -> bool:
 
 
 def _condition(found: Object, *kinds: str) -> str:
-    """What a Job says about the first of these conditions that it is in. Empty if in none."""
+    """Return the message of the first of these conditions that a Job is in. Empty if none."""
     for condition in found.get("status", {}).get("conditions", ()):
         if condition["type"] in kinds and condition["status"] == "True":
             return str(condition.get("message") or condition.get("reason") or condition["type"])
