@@ -28,7 +28,11 @@ def read_kubernetes(root: Field) -> Kubernetes:
     _check_name(field["namespace"], field["namespace"].spelling, _NAMESPACE)
     _check_name(field["queue"], field["queue"].spelling, _OBJECT_NAME)
     for claim, path in field["volumes"].members.items():
-        _check_name(path, claim, _OBJECT_NAME)
+        if claim.startswith("/"):
+            hint = f"write the claim's name first, as in {{CLAIM: {claim}}}"
+            path.error(f"{quoted(claim)} is a path, where a claim's name belongs", hint)
+        else:
+            _check_name(path, claim, _OBJECT_NAME)
     for path in (field["workdir"], *field["volumes"].members.values()):
         if path.spelling is not None and not path.spelling.startswith("/"):
             path.error(f"{quoted(path.spelling)} is not a full path in the pod", "start it with /")
@@ -52,7 +56,7 @@ def read_kubernetes(root: Field) -> Kubernetes:
 def _check_name(field: Field, name: str | None, pattern: re.Pattern[str]) -> None:
     if name is not None and not pattern.fullmatch(name):
         hint = "use lower-case letters, digits and -"
-        field.error(f"Kubernetes has no such name as {quoted(name)}", hint)
+        field.error(f"{quoted(name)} is not a valid name in Kubernetes", hint)
 
 
 def _read_pod(field: Field) -> dict[str, Any]:

@@ -123,6 +123,12 @@ def test_a_checkpoint_root_on_no_lasting_volume_is_an_error(render, tmp_path, se
     assert not (tmp_path / "jobs").exists()
 
 
+def test_a_volume_written_back_to_front_is_explained(render):
+    result = render({"volumes": {"/mnt": "shared"}})
+    assert result.status == 2
+    assert "write the claim's name first, as in {CLAIM: /mnt}" in result.err
+
+
 def test_a_volume_of_the_users_own_can_hold_the_checkpoints(render):
     nfs = with_volume({"nfs": {"server": "files", "path": "/"}})
     assert render({"volumes": {}, **nfs}).err == "wrote jobs (1 job)\n"
