@@ -1,4 +1,4 @@
-"""What a solved matrix is written as. To add a target, write its module and list it here."""
+"""The formats that `render` writes. To add one, write its module and list it in TARGETS."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,19 +14,21 @@ from matrix.text.source import repository_root
 
 
 class Target(NamedTuple):
+    """One value of `render --format`: how to check a solution for it, and which files to write."""
+
     check: Callable[[Solution], Iterable[Problem]]
     files: Callable[[Solution, Options], dict[Path, str]]
     runner_parent: Callable[[Path], Path]  # given the output, where the runner's folder goes
-    backend: str | None = None  # the one that its jobs run on; None leaves it to the spec
+    backend: str | None = None  # where its jobs run; None lets the spec choose
     takes_templates: bool = False
-    # For a target that fills a directory: the file in it whose header speaks for all,
-    # and its own files there, which may be removed when their job is gone.
-    main_file: str | None = None
+    # The last two are for a target that writes a directory.
+    main_file: str | None = None  # the file whose header says how the directory was rendered
+    # Finds the job files that were generated there, so that those of removed jobs can be deleted.
     own_files: Callable[[Path], Iterable[Path]] = lambda output: ()
 
 
 def _checkout(output: Path) -> Path:
-    """The directory in which a pipeline's jobs start."""
+    """Return the root of the checkout that holds `output`, where a pipeline's jobs start."""
     root = repository_root(output.absolute().parent)
     if not root and output.absolute().parent.match(".github/workflows"):
         root = output.absolute().parents[2]

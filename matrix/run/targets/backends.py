@@ -41,23 +41,31 @@ class Launched(NamedTuple):
 
 
 class Handover(NamedTuple):
-    script: Callable[[Launched, JobLaunch], str]  # all but its first line and its header
+    """How to build what one back end needs from a solved job."""
+
+    # A job's script, without the `#!` line and the generated header.
+    script: Callable[[Launched, JobLaunch], str]
+    # What the back end finds in the job's `options`, such as a Kubernetes manifest.
     options: Callable[[Launched, JobLaunch], Sequence[str]] = lambda matrix, job: ()
-    # Shell words that stand for both in a pipeline, where all jobs share one script.
+    # The options in a pipeline, as shell words. All of its jobs share them, and share one script.
     pipeline_options: Callable[[Launched], Sequence[str]] = lambda matrix: ()
-    # The words that replace those for a job that only reads checkpoints. None: they suit it too.
-    reader_options: Callable[[Launched, JobLaunch], Sequence[str]] | None = None
-    # What a job needs in a pipeline, beside its own variables.
+    # The options of an `after` job in a pipeline. None if `pipeline_options` suit it too.
+    after_job_options: Callable[[Launched, JobLaunch], Sequence[str]] | None = None
+    # The variables that a job needs in a pipeline, beside its own.
     pipeline_variables: Callable[[JobLaunch], dict[str, str]] = lambda job: {}
+    # Reports what would make the jobs fail on this back end.
     check: Callable[[Solution], Iterable[Problem]] = lambda solution: ()
-    inherits: bool = True  # a job gets the directory and the environment that it is submitted from
+    # Whether a job gets the working directory and the environment that it is submitted from.
+    inherits_environment: bool = True
 
 
 def plain_script(_: Launched, job: JobLaunch) -> str:
+    """Return a script that exports the job's variables and starts its supervisor."""
     return f"{exports(job.variables)}\n{supervisor_call(plan_text(job.plan))}"
 
 
 def _sbatch_script(matrix: Launched, job: JobLaunch) -> str:
+    """Return the same script as `plain_script`, with the #SBATCH lines that Slurm needs."""
     lines = [f"#SBATCH {each}\n" for each in sbatch.directives(matrix.spec, job, matrix.own_script)]
     variables = exports(job.variables)
     if "'" in variables:
@@ -70,7 +78,7 @@ HANDOVERS = {
     "slurm": Handover(
         _sbatch_script,
         pipeline_options=lambda matrix: sbatch.pipeline_options(*matrix),
-        reader_options=lambda matrix, job: sbatch.job_options(matrix.spec, job, None),
+        after_job_options=lambda matrix, job: sbatch.job_options(matrix.spec, job, None),
     ),
     "kubernetes": Handover(
         plain_script,
@@ -78,7 +86,7 @@ HANDOVERS = {
         pipeline_options=lambda matrix: pods.pipeline_options(matrix.spec, matrix.jobs),
         pipeline_variables=pods.pipeline_variables,
         check=pods.check,
-        inherits=False,
+        inherits_environment=False,
     ),
     "local": Handover(
         plain_script,

@@ -17,6 +17,7 @@ _LONGEST_NAME = 230  # a file's name has 255 bytes, and a log's adds the Slurm j
 
 
 def check_file_names(solution: Solution) -> Iterator[Problem]:
+    """Report the first job whose name is too long for a file name."""
     where = solution.spec.where
     if job := next((job for job in solution if len(job.name) > _LONGEST_NAME), None):
         message = f"{job.name}: the job's name is too long for a file"
@@ -28,11 +29,14 @@ def job_header(solution: Solution, job: JobLaunch, options: Options) -> str:
     """Write the comment at the top of one job's file."""
     text = header(solution.spec, [job.solved], options.command)
     if job.name != job.solved.name:
-        text += "# This job trains nothing. It runs on the last checkpoint of the phase above.\n"
+        text += (
+            "# This job trains nothing. It reads the last checkpoint of the job described above.\n"
+        )
     return text
 
 
 def submit_script(solution: Solution, matrix: Launched, options: Options) -> str:
+    """Return the text of submit.sh, which lists the jobs and hands them to the runner."""
     spec = solution.spec
     jobs = "".join(f"{j.name} after {j.needs}\n" if j.needs else f"{j.name}\n" for j in matrix.jobs)
     return (
@@ -43,10 +47,11 @@ def submit_script(solution: Solution, matrix: Launched, options: Options) -> str
     )
 
 
-def job_files(directory: Path, suffix: str, naming: Callable[[str], str]) -> Iterator[Path]:
-    """Those that were generated there. A copy that someone made under another name is theirs.
+def job_files(directory: Path, suffix: str, name_line: Callable[[str], str]) -> Iterator[Path]:
+    """Yield the job files that `render` wrote into a directory.
 
-    `naming` gives the text by which a job's file names its job.
+    `name_line` gives the text with which a file names its job. A copy that a user saved under
+    another name lacks that text, so it is left alone.
     """
     try:
         paths = sorted(directory.iterdir()) if directory.exists() else []
@@ -55,6 +60,7 @@ def job_files(directory: Path, suffix: str, naming: Callable[[str], str]) -> Ite
         raise input_error(message, Location(str(directory)), rule="output") from None
     for path in paths:
         with suppress(InputError):
-            text = path.suffix == suffix and not path.is_symlink() and existing_text(path)
-            if text and is_generated(text) and naming(path.stem) in text:
+            is_candidate = path.suffix == suffix and not path.is_symlink()
+            text = existing_text(path) if is_candidate else None
+            if text and is_generated(text) and name_line(path.stem) in text:
                 yield path

@@ -29,6 +29,8 @@ _IDENTITY = ("NODE_TYPE", "NNODES", "NUM_NODES", "PHASE", "JOBMATRIX_RUN")
 
 
 class Options(NamedTuple):
+    """What the command line asks of a target, beside the solution."""
+
     command: str  # what the header says to run
     output: Path = Path()
     style: str = "anchors"
@@ -39,8 +41,9 @@ class Options(NamedTuple):
 
 
 def header(spec: Spec, jobs: Sequence[Job], command: str, gpu_hours: float | None = None) -> str:
+    """Return the comment that opens a generated file: its command, and a summary of its jobs."""
     lines = [
-        f"{MARK} Edit the spec, and run `jobmatrix render` on this file, which repeats:",
+        f"{MARK} Edit the spec, then run `jobmatrix render THIS_FILE`. It was made with:",
         f"#   {command}",
     ]
     if spec.path is None and (name := spec.name) in workload_names():
@@ -48,31 +51,34 @@ def header(spec: Spec, jobs: Sequence[Job], command: str, gpu_hours: float | Non
     if gpu_hours:
         lines.append(f"# Estimate: {about(gpu_hours, 3)} GPU-hours if every job runs.")
     lines.append("#")
-    for sentence in _matrix(jobs):
+    for sentence in _summary(jobs):
         lines += textwrap.wrap(
             sentence, 100, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False
         )
     return "".join(f"{line}\n" for line in lines)
 
 
-def _matrix(jobs: Sequence[Job]) -> Iterator[str]:
-    """What a reviewer wants to know first, and no trainer's variables need say."""
+def _summary(jobs: Sequence[Job]) -> Iterator[str]:
+    """Yield a line for each phase and node type, with the numbers that a reviewer checks first."""
     for phase in dict.fromkeys(job.phase for job in jobs):
-        own = [job for job in jobs if job.phase == phase]
+        phase_jobs = [job for job in jobs if job.phase == phase]
         facts = {
-            "global batch": _values(f"{job.global_batch:,}" for job in own),
-            "lr": _values(job.lr.text for job in own if job.lr),
-            "steps": _values(f"{job.steps:,}" for job in own if job.steps),
-            "sequence length": _values(f"{job.seq_len:,}" for job in own if job.seq_len),
+            "global batch": _distinct_values(f"{job.global_batch:,}" for job in phase_jobs),
+            "lr": _distinct_values(job.lr.text for job in phase_jobs if job.lr),
+            "steps": _distinct_values(f"{job.steps:,}" for job in phase_jobs if job.steps),
+            "sequence length": _distinct_values(
+                f"{job.seq_len:,}" for job in phase_jobs if job.seq_len
+            ),
         }
         yield f"Phase {slug(phase)}: " + "; ".join(f"{k} {v}" for k, v in facts.items() if v)
     for node_type, gpus in dict.fromkeys((job.node_type, job.gpus_per_node) for job in jobs):
-        nodes = _values(str(job.nodes) for job in jobs if job.node_type == node_type)
+        nodes = _distinct_values(str(job.nodes) for job in jobs if job.node_type == node_type)
         size = "1 node" if nodes == "1" else f"{nodes} nodes"
         yield f"{slug(node_type)}: {size} of {count(gpus, 'GPU')}"
 
 
-def _values(texts: Iterable[str]) -> str:
+def _distinct_values(texts: Iterable[str]) -> str:
+    """List the distinct values, or give the first and the last if there are many."""
     values = list(dict.fromkeys(texts))
     if len(values) > _MOST_VALUES:
         return f"{values[0]} to {values[-1]} ({len(values):,} values)"
@@ -80,7 +86,7 @@ def _values(texts: Iterable[str]) -> str:
 
 
 def existing_text(path: Path) -> str | None:
-    """With its line ends as the tool writes them, since git may have converted those."""
+    """Return a file's text, or None if there is no such file. CRLF from git is read as LF."""
     return read_source(path).text.replace("\r\n", "\n") if os.path.isfile(path) else None  # noqa: PTH113
 
 
@@ -89,7 +95,7 @@ def is_generated(text: str) -> bool:
 
 
 def render_arguments(text: str) -> list[str] | None:
-    """What the header passes to `render`. None if it is missing or damaged."""
+    """Return the arguments of `render` in a file's header. None if it is missing or damaged."""
     found = is_generated(text) and _COMMAND.search(text)
     try:
         return shlex.split(found[1]) if found else None
@@ -98,15 +104,11 @@ def render_arguments(text: str) -> list[str] | None:
 
 
 def describe_changes(old: Mapping[Path, str], new: Mapping[Path, str]) -> list[str]:
-    """Nothing if the old files are current. The last of the new ones speaks for all."""
-    # The estimate moves with every measurement and upgrade, which makes no file stale.
-    before, after = (
-        {
-            path: _ESTIMATE.sub("", text, count=1).replace(RUNNER_LINE, "")
-            for path, text in f.items()
-        }
-        for f in (old, new)
-    )
+    """Say how the files on disk differ from the new ones. Empty if they are current.
+
+    The last of the new files is the main one, whose header has the estimate.
+    """
+    before, after = _comparable(old), _comparable(new)
     if before == after:
         return []
     *others, main = new
@@ -118,21 +120,32 @@ def describe_changes(old: Mapping[Path, str], new: Mapping[Path, str]) -> list[s
         lines = _pipeline_changes(before.get(main, ""), after[main])
     was, now = (_ESTIMATE.search(files.get(main, "")) for files in (old, new))
     if now:
-        lines.append(f"estimated GPU-hours: {_change(was[1] if was else '0', now[1])}")
+        lines.append(f"estimated GPU-hours: {_describe_estimate(was[1] if was else '0', now[1])}")
     return lines
 
 
-def _change(old: str, new: str) -> str:
+def _comparable(files: Mapping[Path, str]) -> dict[Path, str]:
+    """Drop the header lines that make no file stale. The estimate moves with each measurement."""
+    return {
+        path: _ESTIMATE.sub("", text, count=1).replace(RUNNER_LINE, "")
+        for path, text in files.items()
+    }
+
+
+def _describe_estimate(old: str, new: str) -> str:
     before, after = (float(text.replace(",", "") or 0) for text in (old, new))
-    if before in (0, after):
-        return f"{new} as before" if before else new
+    if not before:
+        return new
+    if before == after:
+        return f"{new} as before"
     sign = "+" if after > before else ""
     return f"{old} -> {new} ({sign}{about(after - before, 3)}, {after / before - 1:+.0%})"
 
 
 def _pipeline_changes(old: str, new: str) -> list[str]:
+    """List the jobs' changed values, or else the changed lines of text."""
     try:
-        if lines := list(_job_changes(_jobs(old), _jobs(new))):
+        if lines := list(_job_changes(_values_by_job(old), _values_by_job(new))):
             return lines
     except InputError as error:
         return [f"the file cannot be read: {error.problems[0].message}"]
@@ -141,7 +154,8 @@ def _pipeline_changes(old: str, new: str) -> list[str]:
     return ["no job's values differ, but the text does:", *changed]
 
 
-def _jobs(text: str) -> dict[str, dict[str, str]]:
+def _values_by_job(text: str) -> dict[str, dict[str, str]]:
+    """Read each job's variables and scheduling keywords from a pipeline's text."""
     from matrix.check.readers.formats import read_document
 
     return {
@@ -153,9 +167,14 @@ def _jobs(text: str) -> dict[str, dict[str, str]]:
 
 
 def _job_changes(old: dict[str, dict[str, str]], new: dict[str, dict[str, str]]) -> Iterator[str]:
-    gone = {tuple(map(old[name].get, _IDENTITY)): name for name in old if name not in new}
+    """Yield the lines for each job that was added (+), changed or renamed (~), or removed (-)."""
+
+    def identity(values: dict[str, str]) -> tuple[str | None, ...]:
+        return tuple(values.get(variable) for variable in _IDENTITY)
+
+    gone = {identity(values): name for name, values in old.items() if name not in new}
     for name, values in new.items():
-        former = name if name in old else gone.pop(tuple(map(values.get, _IDENTITY)), None)
+        former = name if name in old else gone.pop(identity(values), None)
         if former is None:
             yield f"+ {name}"
         elif (before := old.pop(former)) != values or former != name:

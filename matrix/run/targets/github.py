@@ -16,22 +16,22 @@ from matrix.run.targets.backends import HANDOVERS, Launched
 from matrix.run.targets.generated import RUNNER_LINE, Options, header
 from matrix.run.targets.pipelines import Pipeline
 from matrix.run.targets.runner_copy import FOLDER_NAME
-from matrix.run.targets.shell import exports, filled
+from matrix.run.targets.shell import exports, wrapped_lines
 from matrix.run.targets.yaml_text import yaml_block
 from matrix.text.expanded import Expanded
 from matrix.text.numbers import DAY, HOUR
 from matrix.text.problem import NoSolution, Problem, has_errors
 from matrix.text.wording import count, slug
 
-# No linter checks any of these.
+# GitHub's limits. No linter checks them.
 _LONGEST_JOB_MIN = 5 * DAY
 _MOST_BYTES = 512_000  # past it, a run fails with no jobs and no reason
 _LONGEST_STEP = 16_000  # characters; GitHub refuses the whole file somewhere past 20,000
 
 _QUEUE_MIN = DAY  # assumed, for a whole run
 _SPARE_MIN = HOUR  # to check out, to submit and to write the summary
-_ROOM_FOR_CAT = 100
-_HOSTED = ("ubuntu-", "windows-", "macos-")
+_ROOM_FOR_CAT = 100  # characters, for the `cat` command around a step's text
+_HOSTED_RUNNERS = ("ubuntu-", "windows-", "macos-")
 
 _INPUTS = {
     "runs": {
@@ -41,11 +41,11 @@ _INPUTS = {
         "default": "*",
     },
     "resume": {
-        "description": "To continue earlier runs, the directory that their summary shows.",
+        "description": "To resume a submission, give the directory that its summary shows.",
         "type": "string",
     },
     "accept_changes": {
-        "description": "Continue them although what trains has changed.",
+        "description": "Resume although a training setting was edited.",
         "type": "boolean",
         "default": False,
     },
@@ -59,9 +59,9 @@ Step = Mapping[str, object]
 
 
 def files(solution: Solution, options: Options) -> dict[Path, str]:
-    """Raises NoSolution if GitHub would refuse the file."""
-    spec, matrix = solution.spec, _from_a_snapshot(Launched.of(solution))
-    detached = _detached(matrix.jobs)
+    """Return the workflow's text by its path. Raises NoSolution if GitHub would refuse the file."""
+    spec, matrix = solution.spec, _with_snapshots(Launched.of(solution))
+    detached = _too_long_to_follow(matrix.jobs)
     job: dict[str, object] = {
         "name": _title(len(detached), len(matrix.jobs)),
         "runs-on": list(spec.github.runs_on),
@@ -88,9 +88,12 @@ def files(solution: Solution, options: Options) -> dict[Path, str]:
     return {options.output: text}
 
 
-def _from_a_snapshot(matrix: Launched) -> Launched:
-    """The next workflow resets the checkout, and any job may outlive the one that submitted it."""
-    if not HANDOVERS[matrix.spec.backend].inherits:
+def _with_snapshots(matrix: Launched) -> Launched:
+    """Make each job run from a copy of the checkout, if its back end uses the checkout at all.
+
+    A job may outlive the workflow that submitted it, and the next workflow resets the checkout.
+    """
+    if not HANDOVERS[matrix.spec.backend].inherits_environment:
         return matrix
     jobs = [job._replace(plan=replace(job.plan, snapshot=True)) for job in matrix.jobs]
     return matrix._replace(jobs=jobs)
@@ -103,6 +106,7 @@ def _title(detached: int, jobs: int) -> str:
 
 
 def _steps(matrix: Launched, detached: set[str], options: Options) -> Iterator[Step]:
+    """Yield the workflow's steps. The `detached` jobs are submitted, but not followed."""
     spec, pipeline = matrix.spec, Pipeline.of(matrix)
     runner = f"python3 {FOLDER_NAME}" if options.with_runner else "jobmatrix runner"
 
@@ -111,8 +115,10 @@ def _steps(matrix: Launched, detached: set[str], options: Options) -> Iterator[S
         return {"name": name, **keys, "run": f"exec {runner} github-{arguments}"}
 
     yield _CHECKOUT
-    yield from _writing("List the jobs", JOBS_FILE, "JOBS", _job_list(matrix, pipeline, detached))
-    yield from _writing("List what they launch", PLANS_FILE, "PLAN", pipeline.plans)
+    yield from _steps_that_write(
+        "List the jobs", JOBS_FILE, "JOBS", _job_list(matrix, pipeline, detached)
+    )
+    yield from _steps_that_write("List what they launch", PLANS_FILE, "PLAN", pipeline.plans)
     yield step("Submit", f"submit {spec.backend}", env=_environment(spec))
     if len(detached) < len(matrix.jobs):
         yield step("Follow", f"follow {_LONGEST_JOB_MIN - _SPARE_MIN}")
@@ -122,14 +128,17 @@ def _steps(matrix: Launched, detached: set[str], options: Options) -> Iterator[S
 
 
 def _environment(spec: Spec) -> dict[str, str]:
-    """The inputs and the secrets. In a script, their text would be run as shell."""
+    """Pass the inputs and secrets as variables. Inside a script, they would be run as shell."""
     expressions = {variable: f"inputs.{name}" for name, variable in INPUT_VARIABLES.items()}
     expressions |= {name: f"secrets.{name}" for name in spec.github.secrets}
     return {name: "${{ " + expression + " }}" for name, expression in expressions.items()}
 
 
 def _job_list(matrix: Launched, pipeline: Pipeline, detached: set[str]) -> str:
-    """The variables are shell, since GitHub's `env` neither expands nor tells A from a."""
+    """Return the list of jobs that the runner reads, with the variables that all share on top.
+
+    The variables are `export` lines, since GitHub's `env` expands no $NAME and ignores case.
+    """
     first, *others = pipeline.variables
     shared = {
         name: text
@@ -137,7 +146,7 @@ def _job_list(matrix: Launched, pipeline: Pipeline, detached: set[str]) -> str:
         if not any(isinstance(job.get(name), Expanded) for job in pipeline.variables)
         and all(job.get(name) == text for job in others)
     }
-    options = "".join(f"options {line}\n" for line in filled(pipeline.options) if line)
+    options = "".join(f"options {line}\n" for line in wrapped_lines(pipeline.options) if line)
     parts = [options + exports(shared)]
     for job, variables in zip(matrix.jobs, pipeline.variables, strict=True):
         own = {name: text for name, text in variables.items() if name not in shared}
@@ -145,8 +154,8 @@ def _job_list(matrix: Launched, pipeline: Pipeline, detached: set[str]) -> str:
     return "\n".join(parts)
 
 
-def _writing(name: str, file: str, mark: str, text: str) -> Iterator[Step]:
-    """The steps that write a text into the job's temporary folder: one, unless it is long."""
+def _steps_that_write(name: str, file: str, mark: str, text: str) -> Iterator[Step]:
+    """Yield the steps that write `text` to a temporary file: one step, unless it is long."""
     most, parts = _LONGEST_STEP - _ROOM_FOR_CAT, [""]
     for line in escaped(text).splitlines(keepends=True):
         if len(line) > most:
@@ -158,46 +167,53 @@ def _writing(name: str, file: str, mark: str, text: str) -> Iterator[Step]:
         parts[-1] += line
     for number, part in enumerate(parts, start=1):
         yield {
-            "name": f"{name} ({number} of {len(parts)})" if parts[1:] else name,
+            "name": f"{name} ({number} of {len(parts)})" if len(parts) > 1 else name,
             "run": f"cat >>\"$RUNNER_TEMP/{file}\" <<'{mark}'\n{part}{mark}\n",
         }
 
 
 def _longest_min(job: JobLaunch) -> float:
-    """By its time limit, or else by the slow end of its estimate. 0 if it has neither."""
+    """Return the most minutes that a job may take, or 0 if that is not known.
+
+    That is the time limit of all its attempts, or else the slow end of its estimate.
+    """
     solved, speed = job.solved, job.solved.speed
     if solved.time_limit_min:
         return (1 + solved.restarts) * solved.time_limit_min
-    is_estimated = speed and not job.plan.reads_only
-    return (speed.hours or 0) * HOUR * (1 + speed.error) if speed and is_estimated else 0
+    if not speed or job.plan.reads_only:  # an `after` job has no estimate of its own
+        return 0
+    return (speed.hours or 0) * HOUR * (1 + speed.error)
 
 
-def _detached(jobs: Sequence[JobLaunch]) -> set[str]:
-    """The names of all the jobs of each run that may outlast a GitHub job."""
-    first: dict[str, str] = {}
+def _too_long_to_follow(jobs: Sequence[JobLaunch]) -> set[str]:
+    """Return the names of all the jobs of each run that may outlast a GitHub job."""
+    run_of: dict[str, str] = {}  # for each job, the name of its run's first job
     ends_min: dict[str, float] = {}
     for job in jobs:
-        first[job.name] = first[job.needs] if job.needs else job.name
-        ends_min[job.name] = (ends_min[job.needs] if job.needs else _QUEUE_MIN) + _longest_min(job)
-    long = {first[name] for name, end in ends_min.items() if end > _LONGEST_JOB_MIN - _SPARE_MIN}
-    return {name for name in first if first[name] in long}
+        run_of[job.name] = run_of[job.needs] if job.needs else job.name
+        starts_min = ends_min[job.needs] if job.needs else _QUEUE_MIN
+        ends_min[job.name] = starts_min + _longest_min(job)
+    limit_min = _LONGEST_JOB_MIN - _SPARE_MIN
+    long_runs = {run_of[name] for name, end_min in ends_min.items() if end_min > limit_min}
+    return {name for name, run in run_of.items() if run in long_runs}
 
 
 def check(solution: Solution) -> Iterator[Problem]:
+    """Report GitHub settings that cannot work, and runs that are too long to follow."""
     spec, place = solution.spec, solution.spec.where.get("github")
-    hosted = [label for label in spec.github.runs_on if label.startswith(_HOSTED)]
+    hosted = [label for label in spec.github.runs_on if label.startswith(_HOSTED_RUNNERS)]
     if hosted and "self-hosted" not in spec.github.runs_on:
         message = f"{hosted[0]} is one of GitHub's own runners, which are not on your cluster"
         hint = "they also end a job after 6 hours; add the label self-hosted"
         yield Problem("github", "warning", message, place, hint=hint)
-    if spec.github.secrets and not HANDOVERS[spec.backend].inherits:
+    if spec.github.secrets and not HANDOVERS[spec.backend].inherits_environment:
         message = f"github.secrets do not reach the jobs on {spec.backend}"
-        hint = "refer to a secret of the cluster's own instead"
+        hint = "keep them in a Kubernetes Secret, and name it under envFrom in kubernetes.pod"
         yield Problem("github", "warning", message, place, hint=hint)
     if has_errors(solution.problems):
         return
     jobs = Launched.of(solution).jobs
-    if detached := _detached(jobs):
+    if detached := _too_long_to_follow(jobs):
         runs = [job.name for job in jobs if job.name in detached and not job.needs]
         message = f"{count(len(runs), 'run')} may outlast GitHub's five days, such as {runs[0]}"
         hint = (

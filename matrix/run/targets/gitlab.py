@@ -19,7 +19,7 @@ from matrix.run.launch.plans import JobLaunch, submissions_root
 from matrix.run.targets.backends import Launched
 from matrix.run.targets.generated import RUNNER_LINE, Options, header
 from matrix.run.targets.pipelines import Pipeline
-from matrix.run.targets.shell import filled, shell_expanding
+from matrix.run.targets.shell import shell_expanding, wrapped_lines
 from matrix.text.numbers import as_words
 from matrix.text.problem import InputError, Location, Problem, input_error
 from matrix.text.source import Source
@@ -33,14 +33,15 @@ _DEFAULT_STAGES = (".pre", "build", "test", "deploy", ".post")
 _LONGEST_NAME = 128  # GitLab's cap on a name inside `needs`
 _MOST_JOBS = 500  # GitLab.com's lowest tier; the others have 1,500 and 2,000
 _MOST_BYTES = 2 * 2**20  # 1 MiB before GitLab 17.3
-_NEAR = 0.8
+_WARN_AT_SHARE = 0.8
 # GitLab measures the parsed file in Ruby's memory: aliases expanded, `extends` not yet applied.
 _STRING_BYTES = 40
 _MAPPING_BYTES = 200
-_KEYWORDS_A_JOB = 6
+_KEYWORDS_PER_JOB = 6
 
 
 def files(solution: Solution, options: Options) -> dict[Path, str]:
+    """Return the pipeline's text by its path."""
     from matrix.run.targets.templates import load_template
 
     if options.style not in STYLES:
@@ -56,6 +57,7 @@ def files(solution: Solution, options: Options) -> dict[Path, str]:
 
 
 def _check_yaml(text: str, templates: Path) -> None:
+    """Raise InputError if the user's templates have produced broken YAML."""
     try:
         parse_documents(Source("the output", text))
     except InputError as error:
@@ -67,6 +69,7 @@ def _check_yaml(text: str, templates: Path) -> None:
 
 
 def _context(solution: Solution, options: Options) -> dict[str, object]:
+    """Return the plain data that the pipeline's template is filled with."""
     spec, jobs, style = solution.spec, solution.jobs, options.style
     anchors = {_anchor(f"{spec.name}_on_cluster".upper(), set())}
     # The script holds only these jobs' plans. Of several included files that give it one name,
@@ -100,14 +103,17 @@ def _context(solution: Solution, options: Options) -> dict[str, object]:
         "runner": {
             "file": f"{digest:08x}",
             "root": shell_expanding(submissions_root(spec), required=True),
-            "backend": list(filled([f"--on={spec.backend}", "--", *pipeline.options])),
+            "backend": list(wrapped_lines([f"--on={spec.backend}", "--", *pipeline.options])),
             "plans": pipeline.plans,
         },
     }
 
 
 def _report(spec: Spec, options: Options) -> dict[str, object]:
-    """A last job, which exists whenever the others do, and runs however they ended."""
+    """Describe the job that reports on the others. It exists whenever they do, and runs last.
+
+    It runs however they ended.
+    """
     conditions = ("if", "changes", "exists")
     return {
         "name": "_".join([f"{slug(spec.name)}--report", *map(slug, options.part)]),
@@ -123,6 +129,7 @@ def _report(spec: Spec, options: Options) -> dict[str, object]:
 
 
 def _anchor(name: str, taken: set[str]) -> str:
+    """Make a YAML anchor from a name, unlike any in `taken`, and add it to those."""
     anchor = re.sub(r"[^\w-]", "_", slug(name))
     while {anchor, f"{anchor}_VARS"} & taken:
         anchor += "_"
@@ -165,15 +172,16 @@ def _job(
 
 
 def check(solution: Solution) -> Iterator[Problem]:
+    """Report what GitLab would object to in the jobs, and a pipeline that nears its size limits."""
     yield from check_jobs(solution)
     jobs = len(solution) + len(solution.after_jobs)
-    if jobs >= _NEAR * _MOST_JOBS:
+    if jobs >= _WARN_AT_SHARE * _MOST_JOBS:
         message = f"the pipeline has {jobs:,} jobs; GitLab.com allows 500, 1,500 or 2,000 by tier"
         hint = "a self-managed GitLab sets its own limit; or render a pipeline for each --node-type"
         yield Problem("gitlab-limits", "warning", message, hint=hint)
-    strings = 2 * (sum(len(job.variables) for job in solution) + jobs * _KEYWORDS_A_JOB)
+    strings = 2 * (sum(len(job.variables) for job in solution) + jobs * _KEYWORDS_PER_JOB)
     size = strings * _STRING_BYTES + 2 * jobs * _MAPPING_BYTES
-    if size >= _NEAR * _MOST_BYTES:
+    if size >= _WARN_AT_SHARE * _MOST_BYTES:
         message = f"GitLab will count up to {size / 2**20:.1f} MiB for this file, and allows 2"
         hint = "include a file for each --node-type; --style extends repeats fewer variables"
         yield Problem("gitlab-limits", "warning", message, hint=hint)
@@ -213,7 +221,10 @@ def _check_job(gitlab: GitLab, request: Request, job: Job) -> Iterator[Problem]:
 
 
 def _overruled_triggers(spec: Spec) -> Iterator[tuple[str, str]]:
-    """A rule's `when` and `needs` replace the job's own, which decide when each phase starts."""
+    """Yield a message and a hint for each `gitlab.rules` entry that changes when phases start.
+
+    A rule's `when` and `needs` replace those that jobmatrix gives each job.
+    """
     rules, is_chained, delete = spec.gitlab.rules, len(spec.phases) > 1, "delete the when"
     if is_chained and any("needs" in rule for rule in rules):
         effect = "a later phase does not wait for the one before it"

@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 FROM_SPEC = "launch"  # names the shell that the spec's command and setup make
 _START_TASKS = ("srun", "mpirun")  # the other launchers start a node's ranks from one task
-# As the argument of a wrapper that cannot be read.
+# Finds a launcher among the arguments of a wrapper that cannot be read.
 _LAUNCHER = re.compile(r"(.*/)?(torchrun|accelerate|deepspeed)|torch\.distributed\.(run|launch)")
 # It stands for the directory of the run, which is named only when the job is submitted.
 CHECKPOINT_DIR = "$CHECKPOINT_DIR"
 
 
 class OwnScript(NamedTuple):
-    """What a user's launch.script shows."""
+    """What could be read from a user's launch.script."""
 
     launcher: str | None = None  # None if it hands over to what cannot be seen
     directives: Mapping[str, str] = {}  # the options of its #SBATCH lines
@@ -40,7 +40,7 @@ class OwnScript(NamedTuple):
 
 
 def find_file(spec: Spec, name: str) -> tuple[Path, str] | None:
-    """The folder from which the spec names this file, and the file's text."""
+    """Find a file that the spec names. Returns the folder that it is relative to, and its text."""
     here = spec.path.absolute().parent if spec.path else Path.cwd()
     for folder in (repository_root(here) or here, here, Path.cwd()):
         with suppress(InputError):  # it may be a program, not a script
@@ -60,7 +60,7 @@ def has_shell(spec: Spec) -> bool:
 
 
 def shell_of(spec: Spec, job: Job) -> tuple[Source, Path]:
-    """The shell that the job would run, and the folder in which it starts."""
+    """Return the shell text that the job would run, and the folder in which it starts."""
     script = spec.launch.script
     wrapper = next((word for word in spec.launch.words if word.endswith(".sh")), "")
     folder, text = find_file(spec, script or wrapper) or (Path(), "")
@@ -70,7 +70,7 @@ def shell_of(spec: Spec, job: Job) -> tuple[Source, Path]:
 
 
 def follow(source: Source, folder: Path, job: Job, options: Sequence[str] = ()) -> Evaluation:
-    """The commands that the job would run, with these further sbatch options.
+    """Work out the commands that the job's shell would run, given these further sbatch options.
 
     Raises InputError past one of the reader's limits.
     """
@@ -84,6 +84,7 @@ def follow(source: Source, folder: Path, job: Job, options: Sequence[str] = ()) 
 
 
 def _launch_shell(spec: Spec, job: Job) -> Source:
+    """Write the spec's setup lines, its command and the solved flags as one shell script."""
     launch, first = spec.launch, spec.launch.words[0]
     line = ["python"] if first == "-m" or first.endswith(".py") else []
     is_shell = isinstance(launch.command, str)
@@ -96,7 +97,7 @@ def _launch_shell(spec: Spec, job: Job) -> Source:
 
 
 def given_settings(job: Job, command: Command) -> dict[str, Value]:
-    """What the program gets for each setting: a flag, a config's key, or a changed variable."""
+    """Find what a command gets for each setting: a flag, a config's key, or a changed variable."""
     flags = {option_name(flag): value for flag, value in command.flags.items()}
     configured = {k: value for config in command.configs for k, value in config.settings.items()}
     found = {
@@ -110,14 +111,14 @@ def given_settings(job: Job, command: Command) -> dict[str, Value]:
 
 
 def training_commands(job: Job, commands: Sequence[Command]) -> list[Command]:
-    """The commands that get the most of the trainer's settings, if any gets one."""
+    """Pick the commands that get the most of the trainer's settings. Empty if none gets any."""
     scores = [len(given_settings(job, command)) for command in commands]
     best = max([1, *scores])
     return [command for command, score in zip(commands, scores, strict=True) if score == best]
 
 
 def known_options(values: Mapping[str, Value]) -> dict[str, Option]:
-    """The known values as options, each with its location if it is written in a script."""
+    """Turn the known values into options, each with its location if it is written in a script."""
     return {
         name: Option(v.name, v.text, v.location if is_in_a_file(v.location) else None)
         for name, v in values.items()
@@ -126,7 +127,7 @@ def known_options(values: Mapping[str, Value]) -> dict[str, Option]:
 
 
 def is_in_a_file(place: Location) -> bool:
-    """False for a place in the shell that is made from the spec, or in the job's environment."""
+    """Whether a place is in a user's file, and not in the spec's shell or the environment."""
     return place.file not in (FROM_SPEC, ENVIRONMENT)
 
 
@@ -164,7 +165,7 @@ def _launcher_shown(started: Sequence[Command], job: Job) -> str | None:
 
 
 def _hands_over(command: Command) -> bool:
-    """Whether it is a script that is not there. One that is given a .py only wraps it."""
+    """Whether a command runs a shell script that cannot be read, and is given no .py to start."""
     words = [value.text for value in (*command.arguments, *command.flags.values())]
     return command.program.endswith((".sh", ".bash")) and not any(w.endswith(".py") for w in words)
 
@@ -175,7 +176,7 @@ def has_one_task_a_node(step: Allocation, job: Job) -> bool:
 
 
 def launcher_of(spec: Spec, jobs: Sequence[Job], script: OwnScript | None = None) -> str:
-    """The jobs' launcher: `srun` needs one task a GPU, and `torchrun` and `single` one a node."""
+    """Choose the launcher. `srun` needs a task for each GPU, and the others one for each node."""
     if stated := spec.launch.launcher or (script and script.launcher):
         return stated
     if all(job.training.sharding == "dataparallel" for job in jobs):
@@ -186,12 +187,18 @@ def launcher_of(spec: Spec, jobs: Sequence[Job], script: OwnScript | None = None
 
 
 def own_task_counts(spec: Spec, script: OwnScript | None) -> dict[str, int]:
-    """The user's task counts for their script, by their unit: "node", "gpu", or "" for a total."""
+    """Return the task counts that the user gave their script, by unit.
+
+    The unit is "node" or "gpu", and is empty for a total.
+    """
     if spec.launch.command or spec.launch.launcher:
         return {}
     options = dict(script.directives if script else {})
     for option in spec.slurm.options:
-        name, _, value = option.partition("=") if option[1] == "-" else (option[:2], "", option[2:])
+        if option[1] == "-":  # --ntasks=8
+            name, _, value = option.partition("=")
+        else:  # -n8
+            name, value = option[:2], option[2:]
         options[name] = value
     return {
         name.partition("-per-")[2]: int(value)

@@ -10,7 +10,7 @@ from matrix.run.targets.backends import HANDOVERS, Launched
 
 
 class Pipeline(NamedTuple):
-    plans: str
+    plans: str  # the launch plans of all the jobs, as one text
     options: Sequence[str]  # shell words for the back end, which may refer to a job's variables
     variables: list[dict[str, str]]  # each job's, with those that pick its plan and its options
 
@@ -19,16 +19,18 @@ class Pipeline(NamedTuple):
         handover = HANDOVERS[matrix.spec.backend]
         plans, labels = shared_plan_text([job.plan for job in matrix.jobs], _selectors(matrix.jobs))
         variables = [{**job.variables, **handover.pipeline_variables(job)} for job in matrix.jobs]
-        for job, label, own in zip(matrix.jobs, labels, variables, strict=True):
+        for job, label, job_variables in zip(matrix.jobs, labels, variables, strict=True):
             if label:
-                own[PLAN_VARIABLE] = label
-            if job.plan.reads_only and handover.reader_options:
-                own[OPTIONS_VARIABLE] = shlex.join(handover.reader_options(matrix, job))
+                job_variables[PLAN_VARIABLE] = label
+            if job.plan.reads_only and handover.after_job_options:
+                job_variables[OPTIONS_VARIABLE] = shlex.join(
+                    handover.after_job_options(matrix, job)
+                )
         return cls(plans, handover.pipeline_options(matrix), variables)
 
 
 def _selectors(jobs: Sequence[JobLaunch]) -> dict[str, list[str]]:
-    """The variables that may name a section of the plans, with each job's value."""
+    """Return the variables by which a job can pick its plan, with each job's value."""
     names = (jobs[0].plan.settings.get("phase", ""), "NODE_TYPE")
     given = (name for name in names if all(name in job.variables for job in jobs))
     return {name: [job.variables[name] for job in jobs] for name in given}

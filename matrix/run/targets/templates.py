@@ -1,4 +1,8 @@
-"""Render a template: ours as it is, a user's kept from Python, other files and runaway output."""
+"""Render the pipeline's template.
+
+A user's template runs in a sandbox: it cannot reach Python or other files, and its output is
+limited.
+"""
 
 import io
 import traceback
@@ -31,6 +35,8 @@ _MOST_CHARACTERS = 4 * MAX_FILE_BYTES
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox, which also refuses a `*` or `**` whose result would be huge."""
+
     intercepted_binops = frozenset(("*", "**"))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
@@ -42,7 +48,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def load_template(overrides: Path | None) -> Callable[[Mapping[str, object]], str]:
-    """The pipeline's template, from `overrides` if that is given.
+    """Return a function that renders the pipeline's template, from `overrides` if that is given.
 
     Its context must hold plain data only: a sandbox cannot guard an object's own methods.
     """
@@ -71,6 +77,7 @@ def _environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
 
 
 def _loader(overrides: Path) -> jinja2.BaseLoader:
+    """Return a loader that prefers the user's templates. `builtin/NAME` gives ours."""
     if unused := [path for pattern in _NO_LONGER_USED for path in overrides.glob(pattern)]:
         message = "this template is no longer used, since the runner starts every job"
         hint = "move its changes to launch.setup, launch.script or slurm.options, and delete it"
@@ -105,6 +112,7 @@ def _render_override(
 
 
 def _explain(error: Exception, template: Path) -> InputError:
+    """Turn whatever a user's template raised into an error that names its file and line."""
     place, message, hint = Location(str(template)), str(error), ""
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
@@ -120,7 +128,7 @@ def _explain(error: Exception, template: Path) -> InputError:
 
 
 def yaml_variable(text: str) -> str:
-    """GitLab expands `$X` and `%X%` inside a variable unless it is told not to."""
+    """Write a GitLab variable's value, and turn off `$X` and `%X%` unless it is `Expanded`."""
     if ("$" in text or "%" in text) and not isinstance(text, Expanded):
         return yaml_value({"value": text, "expand": False})
     return yaml_value(text)

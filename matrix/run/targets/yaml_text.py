@@ -12,7 +12,7 @@ _WIDEST_ROW = 72
 
 
 def yaml_value(value: object) -> str:
-    """One line that every YAML parser reads alike. Text is always quoted."""
+    """Write a value on one line. Text is always quoted, so that every parser reads it alike."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{yaml_key(k)}: {yaml_value(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
@@ -24,11 +24,12 @@ def yaml_value(value: object) -> str:
 
 
 def yaml_key(key: str) -> str:
+    """Write a key, with quotes only if a parser could take it for anything but text."""
     return key if _PLAIN_KEY.fullmatch(key) and key.lower() not in _NOT_TEXT else yaml_value(key)
 
 
 def yaml_block(data: Mapping[str, object]) -> str:
-    """A document with an entry a line. Text is quoted, unless it is a script of several lines."""
+    """Write a document with one entry on each line. A longer script becomes a `|` block."""
     return "".join(f"{line}\n" if line.strip() else "\n" for line in _block_lines(data))
 
 
@@ -59,6 +60,7 @@ def _suits_a_block(text: str) -> bool:
 
 
 def _suits_a_row(data: Mapping[str, object] | list[object]) -> bool:
+    """Whether a mapping or list is flat and short enough for one line."""
     values = data if isinstance(data, list) else data.values()
     is_flat = not any(isinstance(v, Mapping | list) or "\n" in str(v) for v in values)
     return is_flat and len(yaml_value(data)) <= _WIDEST_ROW
