@@ -1,6 +1,7 @@
 """The manifests that `render --format kubernetes` writes, and the specs that it refuses."""
 
 import re
+import shutil
 
 import pytest
 import yaml
@@ -215,3 +216,13 @@ def test_a_script_is_checked_as_each_pod_runs_it(render, write, start, said):
     write("run.sh", f"#!/bin/bash\n{start} train.py {flags} --steps $STEPS\n")
     result = render(launch={"script": "run.sh"})
     assert said in result.err if said else result.err == "wrote jobs (1 job)\n"
+
+
+def test_resuming_without_kubectl_says_that_it_is_missing(render, jobmatrix, monkeypatch, tmp_path):
+    render()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bash").symlink_to(shutil.which("bash"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    result = jobmatrix("submit", "spec.yaml", "--resume", "/mnt/runs/t/earlier")
+    assert result.status == 1
+    assert "kubectl is not on your PATH" in result.err

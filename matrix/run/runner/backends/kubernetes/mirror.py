@@ -85,7 +85,8 @@ def reach(folder: Path, job: Job | None) -> Path | None:
     when the submission's own Jobs are gone.
     """
     directories = (folder, folder.parent)
-    is_elsewhere = not folder.exists() and shutil.which("kubectl")
+    # A Kubernetes job needs kubectl in any case, so let its absence be reported.
+    is_elsewhere = not folder.exists() and (job or shutil.which("kubectl"))
     if not (is_elsewhere or any(map(is_known, directories))):
         return None
     manifest = manifest_of(job) if job else None
