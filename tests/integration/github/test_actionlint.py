@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from matrix.catalog.lookup import workload_names
+from tests.manual import BLOCK, ROOT
 from tests.specs import spec_text
 from tests.workflows import AWKWARD
 
@@ -49,3 +50,11 @@ def test_it_passes_every_workload(require, jobmatrix):
 def test_it_passes_what_a_spec_can_add(require, jobmatrix, write, name):
     spec = write(f"{name}.yaml", spec_text(launch={"command": "train.py"}, **SPECS[name]))
     lint(require, jobmatrix, spec)
+
+
+def test_it_passes_the_manuals_freshness_workflow(require, write):
+    blocks = BLOCK.findall((ROOT / "docs/github.md").read_text(encoding="utf-8"))
+    (text,) = (body for _, title, body in blocks if title.endswith("fresh.yml"))
+    path = write("fresh.yml", text)
+    done = subprocess.run([require("actionlint"), path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
