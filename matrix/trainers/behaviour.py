@@ -36,6 +36,7 @@ class Context:
     words: Words = ()  # the user's command, split but not expanded
     passes_flags: bool = True  # otherwise the trainer gets only the job's variables
     deepspeed_config: Mapping[str, Any] = field(default_factory=dict)  # the user's own keys
+    after_words: Words = ()  # the commands of the jobs that run on its last checkpoint
 
     def user_flag(self, flag: str) -> Option | None:
         return self.user_flags.get(option_name(flag))
@@ -52,7 +53,8 @@ class Context:
     def saves(self) -> bool:
         """Whether jobmatrix tells the trainer where to save and from where to resume."""
         job = self.job
-        return bool(job.restarts or job.save_steps or job.continues or self.is_continued)
+        is_read_later = self.is_continued or self.after_words
+        return bool(job.restarts or job.save_steps or job.continues or is_read_later)
 
     @property
     def save_steps(self) -> int:

@@ -115,3 +115,13 @@ def test_an_after_job_gets_the_trainers_variables_that_its_command_names():
     phase = {"seq_len": 64, "after": after}
     _, job = runner_jobs(solved(phase, launch={"command": "t.py"}, variables={"MIN_LR": "1"}))
     assert [job.variables.get(name) for name in ("SEQ_LEN", "MIN_LR", "LR")] == ["64", "1", None]
+
+
+@pytest.mark.parametrize(
+    ("command", "is_needed"), [('evaluate.py "$CHECKPOINT_DIR"', True), ("notify.sh", False)]
+)
+def test_a_phase_saves_the_checkpoint_that_its_after_job_reads(command, is_needed):
+    phase = {"steps": 9, "after": [{"name": "eval", "command": command}]}
+    training, _ = runner_jobs(solved(phase, trainer="hf", launch={"command": "train.py"}))
+    assert "--output_dir $CHECKPOINT_DIR" in " ".join(training.plan.flags)
+    assert training.plan.is_continued == is_needed

@@ -15,8 +15,9 @@ def trainer_context(
     """Describe a job to its trainer's module. `user_flags` default to the spec's command's."""
     if user_flags is None:
         user_flags = read_options(spec.launch.words, job.variables)
-    names = [phase.name for phase in spec.phases]
-    is_continued = any(phase.continues for phase in spec.phases[names.index(job.phase) + 1 :])
+    index = [phase.name for phase in spec.phases].index(job.phase)
+    is_continued = any(phase.continues for phase in spec.phases[index + 1 :])
+    after = () if job.is_trial else spec.phases[index].after
     return Context(
         job,
         user_flags,
@@ -26,6 +27,7 @@ def trainer_context(
         words=spec.launch.words,
         passes_flags=bool(spec.launch.command) and spec.launch.flags,
         deepspeed_config=spec.launch.deepspeed_config,
+        after_words=tuple(word for entry in after for word in entry.words),
     )
 
 

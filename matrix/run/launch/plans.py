@@ -75,12 +75,13 @@ def launch_plan(solution: Solution, job: Job, launcher: str) -> LaunchPlan:
     hang_min = spec.policy.hang_timeout_min
     whole_gib = int(job.checkpoint_gib or 0)
     passed = {word.partition("=")[0] for word in added.flags}
+    is_evaluated = any("CHECKPOINT_DIR" in word for word in context.after_words)
     return LaunchPlan(
         root=submissions_root(spec),
         phase=job.phase,
         follows=parent.phase.name if parent else "",
         continues=job.continues,
-        is_continued=context.is_continued,
+        is_continued=context.is_continued or is_evaluated,
         global_batch=job.global_batch,
         first_step=job.first_step,
         last_step=_last_step(job, settings.get("steps", "")),

@@ -107,7 +107,7 @@ def _why_unfinished(goal: Goal, ending: Ending) -> str:
     if has_saved and saved == last:
         return ""
     if goal.is_continued and ending.saved_step is not None:
-        return f"it ended with step {saved} of {last} saved, and the next phase needs the last"
+        return f"it ended with step {saved} of {last} saved, and a later job needs the last"
     if ending.showed_last_step:
         return ""
     if has_saved or (goal.must_save and ending.saved_step is not None):

@@ -24,7 +24,7 @@ class LaunchPlan:
     phase: str = ""
     follows: str = ""  # the phase before
     continues: bool = False  # with the optimizer state and step count of that phase
-    is_continued: bool = False  # the next phase needs this one's last checkpoint
+    is_continued: bool = False  # the next phase, or an `after` job, needs its last checkpoint
     reads_only: bool = False  # it uses its run's checkpoints, and trains nothing
 
     # What it trains

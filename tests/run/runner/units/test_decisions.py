@@ -45,7 +45,7 @@ LATER = {"inherited_step": 6, "counts_from_0": True}
         ({"must_save": True}, {"saved_step": 0, "showed_last_step": True}, None),
         ({}, {"saved_step": 9}, "step 9 of 10 saved"),
         ({}, {"saved_step": 9, "showed_last_step": True}, None),
-        ({"is_continued": True}, {"saved_step": 9, "showed_last_step": True}, "next phase"),
+        ({"is_continued": True}, {"saved_step": 9, "showed_last_step": True}, "a later job needs"),
         ({}, {"saved_step": None, "stopped_short_at": 3}, "after step 3 of 10"),
         ({}, {"saved_step": 10, "fault": "wrong batch"}, "wrong batch"),
         (LATER, {"saved_step": 6}, "another phase's"),
