@@ -11,6 +11,7 @@ _HEADER = f"{MARK} `jobmatrix render` writes this folder; do not edit it.\n"
 # A repository's formatter or linter would otherwise make the copy stale.
 _NO_FORMATTING = "# fmt: off\n# flake8: noqa\n# isort: skip_file\n"
 _ATTRIBUTES = "* linguist-generated=true gitlab-generated\n"
+_IGNORED = "__pycache__/\n"  # Python caches __main__.py before that file can turn caching off
 
 
 def runner_files(folder: Path) -> dict[Path, str]:
@@ -18,4 +19,6 @@ def runner_files(folder: Path) -> dict[Path, str]:
     files = {
         folder / name: _HEADER + _NO_FORMATTING + text for name, text in runner_sources().items()
     }
-    return {folder / ".gitattributes": _HEADER + _ATTRIBUTES, **files}
+    files[folder / ".gitattributes"] = _HEADER + _ATTRIBUTES
+    files[folder / ".gitignore"] = _HEADER + _IGNORED
+    return files

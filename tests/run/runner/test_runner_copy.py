@@ -55,7 +55,10 @@ def test_a_pipeline_runs_the_copy_and_an_override_applies(project):
     assert pipeline_job(project, first, LR="0.3").returncode == 0
     assert pipeline_job(project, second).returncode == 0
     assert [line[4] for line in project.trace()] == ["0.3"] * 4 + ["0.01"] * 2
-    assert not list(project.directory.glob(".jobmatrix/**/__pycache__"))
+    subprocess.run(["git", "init", "-q"], check=True)
+    to_commit = subprocess.check_output(["git", "status", "-suall", ".jobmatrix"], text=True)
+    assert ("__main__.py\n" in to_commit, ".pyc" in to_commit) == (True, False)
+    assert project.jobmatrix("render", "--check", "ci.yml").status == 0
 
     wrong = pipeline_job(project, first, pipeline="8", GRADIENT_STEPS="1")
     assert (wrong.returncode, "a global batch of 2" in wrong.stdout) == (1, True)
