@@ -8,6 +8,9 @@ CONDA := .tools/conda
 RUNNER_PYTHON := $(abspath .tools/python3.9/bin/python3)
 MEGATRON := $(addprefix .tools/megatron-core-,0.16.1 0.21.0)
 
+# Many images set this. Each test that starts Python would then compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 NEWEST_PYTHON ?= $(PYTHON)
 OLDEST_PYTHON ?= python3.10
 PEERS := .venv-peers
@@ -37,11 +40,11 @@ integration: $(VENV)/.has-dev $(VENV)/.has-integration $(TOOLS)/gitlab-ci-local 
 compat:
 	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
 	sed -nE 's/^  "([a-z0-9.]+)>=([0-9.]+).*/\1==\2/p; /optional-dep/q' pyproject.toml >.venv-oldest/lowest.txt
-	.venv-oldest/bin/pip install --quiet -r .venv-oldest/lowest.txt -e . pytest matplotlib==3.8.0
-	.venv-oldest/bin/pytest -q --ignore tests/integration
+	.venv-oldest/bin/pip install --quiet -r .venv-oldest/lowest.txt -e . pytest pytest-xdist matplotlib==3.8.0
+	.venv-oldest/bin/pytest -q -n auto --ignore tests/integration
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest
-	.venv-newest/bin/pip install --quiet -e '.[plot]' pytest
-	.venv-newest/bin/pytest -q --ignore tests/integration
+	.venv-newest/bin/pip install --quiet -e '.[plot]' pytest pytest-xdist
+	.venv-newest/bin/pytest -q -n auto --ignore tests/integration
 
 ## Time the tool beside its peers. They get their own environment, as their pins clash with ours.
 bench: $(VENV)/.has-package $(TOOLS)/gitlab-ci-local $(PEERS)/bin/check-jsonschema
