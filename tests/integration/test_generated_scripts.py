@@ -72,7 +72,8 @@ def test_transformers_parses_the_hf_flags(require, key):
         {**PHASE, "name": value, "micro_batch": 2, "training": {key: value}}
         for value in find_trainer("hf").choices(key)
     ]
-    solution = solved(trainer="hf", node_types=ONE_NODE, phases=phases, launch={"command": "t.py"})
+    launch = {"command": 't.py --dtype "$PRECISION"'}  # the Trainer has no flag for pure-bf16
+    solution = solved(trainer="hf", node_types=ONE_NODE, phases=phases, launch=launch)
     assert len(solution) == len(phases)
     parser = HfArgumentParser(TrainingArguments, allow_abbrev=False)
     for words in flags(solution).values():

@@ -3,11 +3,12 @@
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.integration.slurm.cluster import wait_until
+from tests.integration.slurm.cluster import PATIENCE_S
 from tests.manual import PAGES, copy_examples, examples_of, matches, run_command, starts_jobs
 
 SHOWN_HOME = "/home/you"
@@ -42,6 +43,9 @@ def test_examples_show_real_output(page, require, tmp_path, monkeypatch):
     for example in examples_of(page):
         assert example.shown.strip() != "...", f"$ {example.command} shows none of its output"
         if example.command.startswith(ONLY_LOOKS):  # as a user would, look until it is so
-            wait_until(lambda example=example: shows_its_output(example), lambda: printed[-1])
+            deadline = time.monotonic() + PATIENCE_S
+            while not shows_its_output(example):
+                assert time.monotonic() < deadline, f"$ {example.command}\n{printed[-1]}"
+                time.sleep(1)
         else:
             assert shows_its_output(example), f"$ {example.command}\n{printed[-1]}"

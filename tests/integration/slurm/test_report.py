@@ -44,7 +44,7 @@ def test_the_last_job_reports_that_the_losses_agree(project, spec):
     artifacts = project.directory / ".gitlab-ci-local/artifacts/tiny--report"
     report = (artifacts / "report.md").read_text()
     assert "2 jobs: 2 completed" in report
-    assert "by up to 0.00% from their median" in report
+    assert "within 0.00% of their median" in report
     [junit] = artifacts.rglob("report.xml")
     assert 'tests="2" failures="0"' in junit.read_text()
 

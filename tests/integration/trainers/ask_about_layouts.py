@@ -134,8 +134,8 @@ def main():
     if ask is ask_torchtitan:
         import gpu_stand_ins
 
-        gpu_stand_ins.ABSENT += ("torchtitan.protocols",)  # only for annotations
-        gpu_stand_ins.install()
+        # torchtitan.protocols is imported only for annotations.
+        gpu_stand_ins.install((*gpu_stand_ins.ABSENT, "torchtitan.protocols"))
     answers = []
     for case in json.load(sys.stdin):
         dist.init_process_group("fake", rank=0, world_size=case["gpus"], store=FakeStore())
