@@ -5,6 +5,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 _LONGEST_QUOTE = 60
 _LONGEST_SLUG = 48
@@ -81,3 +82,9 @@ def slug(text: str) -> str:
         text = "".join(letter for letter in letters if not unicodedata.combining(letter))
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-.")[:_LONGEST_SLUG]
     return safe or f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def shared_start(sequences: Iterable[Sequence[object]]) -> int:
+    """Count the characters or words with which all the sequences begin."""
+    columns = zip(*sequences, strict=False)
+    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))

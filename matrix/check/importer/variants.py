@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
 from pathlib import PurePath
 
 from matrix.catalog.trainers import Trainer
@@ -11,6 +10,7 @@ from matrix.check.importer.jobs import ImportedJob
 from matrix.check.importer.sweeps import join_points
 from matrix.check.infer.peers import group_by
 from matrix.check.infer.rates import LrScaling
+from matrix.text.wording import shared_start
 
 _MOST_VARIANTS = 200  # more would be no easier to keep than the jobs themselves
 _LONGEST_NAME = 24
@@ -78,8 +78,8 @@ def _names(groups: Sequence[Sequence[ImportedJob]]) -> list[str]:
     """What tells the name of each group's first job from the others; or else v1, v2 and so on."""
     stems = [re.sub(r"\.(sh|sbatch|slurm|sub)\b", "", PurePath(g[0].name).name) for g in groups]
     words = [re.findall(r"(?:\de-(?=\d)|[A-Za-z0-9.])+", stem) for stem in stems]
-    start = len(commonprefix(words))  # noqa: RUF071 - they are not paths
-    end = len(commonprefix([each[start:][::-1] for each in words]))  # noqa: RUF071
+    start = shared_start(words)
+    end = shared_start(each[start:][::-1] for each in words)
     names = ["-".join(each[start : len(each) - end]) for each in words]
     if len(set(names)) == len(names) and all(0 < len(name) <= _LONGEST_NAME for name in names):
         return names

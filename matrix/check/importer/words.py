@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from os.path import commonprefix
 
 from matrix.check.readers.shell.tracing import Part, Word
+from matrix.text.wording import shared_start
 
 _PLAIN = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
 _BARE_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?", re.ASCII)
@@ -129,10 +129,10 @@ class Differences:
         """One text that gives each job its own. `in_code`: it stands in a line of shell code."""
         if word := self.by_solved_values(texts):
             return word
-        start = commonprefix(list(texts))  # noqa: RUF071 - they are not paths
+        start = texts[0][: shared_start(texts)]
         start = start[: max(map(start.rfind, _SEPARATORS)) + 1]
         rests = [text[len(start) :] for text in texts]
-        end = commonprefix([rest[::-1] for rest in rests])  # noqa: RUF071
+        end = rests[0][::-1][: shared_start(rest[::-1] for rest in rests)]
         end = end[: max(map(end.rfind, _SEPARATORS)) + 1][::-1]
         values = [rest.removesuffix(end) for rest in rests]
         if in_code and not all(value and _PLAIN.fullmatch(value) for value in values):

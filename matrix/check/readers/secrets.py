@@ -1,6 +1,5 @@
 """Find the credentials that are typed into files, and keep them out of what is printed."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from matrix.run.runner.secrets import is_credential
 from matrix.text.problem import Problem
+from matrix.text.wording import shared_start
 
 _NAME = re.compile(r"(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,100}")
 _QUOTED = r"""\\?"(?P<double>[^"\\]*(?:\\[^"][^"\\]*)*)|'(?P<single>[^']*)"""
@@ -130,8 +130,7 @@ class Secrets:
             pattern = re.escape(head) if head != value else rf"(?<!\w){re.escape(head)}(?!\w)"
             for found in re.finditer(pattern, text):
                 start = found.start()
-                shared = os.path.commonprefix([value, text[start:]])  # noqa: RUF071 - not paths
-                end = start + len(shared)
+                end = start + shared_start([value, text[start:]])
                 is_whole_or_cut = end - start == len(value) or text.startswith("...", end)
                 if is_whole_or_cut and all(end <= s.start or s.end <= start for s in places):
                     places.append(Secret(name, start, end))
