@@ -115,3 +115,10 @@ def test_a_script_for_each_node_is_not_named_after_a_node_count(write, tmp_path)
         launch = f"torchrun --nnodes 2 --node_rank {index - 1} --nproc_per_node 8"
         write(f"train_node{index}.sh", f"{launch} {TRAIN}\n")
     assert validate(tmp_path).problems == ()
+
+
+@pytest.mark.parametrize("line", ["--exclusive \\", "--comment \\", "--exclusive stray \\"])
+def test_a_directive_that_ends_in_a_backslash_hides_no_other(line, jobmatrix, write):
+    write("gpt.sbatch", script(2).replace("#SBATCH", f"#SBATCH {line}\n#SBATCH", 1))
+    [job] = jobmatrix("validate", "gpt.sbatch", "--format", "json").json["jobs"]
+    assert (job["nodes"], job["global_batch"]) == (2, 256)

@@ -119,7 +119,9 @@ class Files:
                 continue
             for word in scanner.words(*line.span(1))[0]:
                 parts = (p.text if isinstance(p, Literal) else (p.written,) for p in word)
-                words.append(tuple(piece for part in parts for piece in part))
+                pieces = tuple(piece for part in parts for piece in part)
+                # A backslash at the line's end continues nothing here, and leaves an empty word.
+                words.append(pieces or (Piece("", scanner.place(*line.span(1))),))
         self.budget.spend(len(words) + len(scanner.code) // 1000, code[0].place)
         options: dict[str, Value] = {}
         at = 0
