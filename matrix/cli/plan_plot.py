@@ -139,7 +139,7 @@ def _draw_ladder(time_axes: Any, spend_axes: Any, series: Series) -> None:
 
 
 def _round_ticks(low: float, high: float) -> list[float]:
-    """List the numbers between the two that start with 1, 2 or 5."""
+    """Choose a log axis's ticks between `low` and `high`: 1, 2, 5, 10, 20 and so on."""
     steps = (step * 10.0**power for power in range(-6, 14) for step in (1, 2, 5))
     return [tick for tick in steps if low <= tick <= high] or [low, high]
 

@@ -174,7 +174,10 @@ class Evidence:
         return min(failures, key=lambda record: record.key.micro_batch, default=None)
 
     def _is_known_to_fit(self, job: SetupKey) -> bool:
-        """Whether a run that needed as much memory has worked, and none that needed less failed."""
+        """Whether recorded runs show that the job fits in memory.
+
+        One that needed at least as much must have worked, and none that needed less have run out.
+        """
         return bool(self._successes(job)) and not self._failure(job)
 
     def _successes(self, job: SetupKey) -> list[Record]:

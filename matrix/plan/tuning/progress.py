@@ -61,7 +61,7 @@ class Progress:
     def first_trials_due(
         self, running: Collection[Setup], refused: Collection[Setup]
     ) -> list[Setup]:
-        """List those of the first trials, which may run side by side, that are yet to start."""
+        """List the first-round trials that have not started. These may run side by side."""
         started = {*running, *(trial.setup for trial in self.trials)}
         first = policy.first_trials(self._candidates(refused))
         due = [setup for setup in first if not (setup in started or self.evidence.ran_out(setup))]
