@@ -1,7 +1,6 @@
 """`jobmatrix submit --smoke`: follow a smoke test's jobs, and say what they showed."""
 
 import shlex
-import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
@@ -24,6 +23,7 @@ from matrix.run.logs.smoke import CHECKS, Half, Verdict, has_overrun, judge
 from matrix.run.logs.status import JobStatus, SubmissionStatus
 from matrix.run.runner.cancelling import cancel_jobs
 from matrix.run.runner.commands import Submitted
+from matrix.run.runner.system import sigterm_as_ctrl_c
 from matrix.text.numbers import amount
 from matrix.text.problem import NoSolution, Problem
 from matrix.text.wording import count
@@ -71,16 +71,14 @@ def _wait(submitted: Submitted) -> list[JobStatus]:
         if overruns := [job.receipt for job in status.jobs if job.is_live and has_overrun(job)]:
             cancel_jobs(submitted.submission, overruns, lets_save=False)
 
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with redirect_stdout(sys.stderr):
-            return watching.watch(submitted.submission, on_update=stop_overruns).jobs
-    except KeyboardInterrupt:
-        cancel_jobs(submitted.submission, submitted.receipts, lets_save=False)
-        output.say("Cancelled the smoke test.")
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with sigterm_as_ctrl_c():
+        try:
+            with redirect_stdout(sys.stderr):
+                return watching.watch(submitted.submission, on_update=stop_overruns).jobs
+        except KeyboardInterrupt:
+            cancel_jobs(submitted.submission, submitted.receipts, lets_save=False)
+            output.say("Cancelled the smoke test.")
+            raise
 
 
 def _half(job: Job, statuses: dict[str, JobStatus]) -> Half:

@@ -31,9 +31,8 @@ from matrix.run.runner.submit import Submitter, accepts_changes
 from matrix.run.targets.backends import HANDOVERS, Launched
 from matrix.text.problem import NoSolution
 
-BackendName = Enum("BackendName", {name: name for name in BACKENDS}, type=str)  # type: ignore[misc]
 On = Annotated[
-    BackendName | None,
+    flags.Backend | None,
     typer.Option(
         help="Where the jobs run. Default: slurm, or kubernetes if the spec has that section and "
         "no slurm. A resume stays where it ran."

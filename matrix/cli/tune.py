@@ -1,6 +1,5 @@
 """`jobmatrix tune`: measure a spec's layouts in short trials, and pin the fastest."""
 
-import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,7 +16,7 @@ from matrix.cli.log_files import add_records
 from matrix.cli.options import usage_error
 from matrix.cli.output import emit, emit_json, report, say
 from matrix.cli.submissions import runner_errors
-from matrix.cli.submit import BackendName, Format, runner_jobs
+from matrix.cli.submit import Format, runner_jobs
 from matrix.plan.measurements.evidence import Evidence
 from matrix.plan.measurements.key import SetupKey
 from matrix.plan.solver.pins import new_pins, pinned_spec
@@ -28,6 +27,7 @@ from matrix.plan.tuning.cost import check_budget, trials_cost
 from matrix.plan.tuning.jobs import FEWEST_STEPS, explain_limits, job_groups
 from matrix.plan.tuning.progress import Progress
 from matrix.run.runner.backends.registry import BACKENDS
+from matrix.run.runner.system import sigterm_as_ctrl_c
 from matrix.run.tuning.queue import TrialQueue
 from matrix.run.tuning.tuner import Tuner
 from matrix.text.problem import JobmatrixError, Location, Problem, has_errors
@@ -38,7 +38,7 @@ from matrix.text.wording import count, some
 def tune(
     spec: flags.SpecArgument,
     on: Annotated[
-        BackendName | None, typer.Option(help="Where the trials run. Default: as the spec says.")
+        flags.Backend | None, typer.Option(help="Where the trials run. Default: as the spec says.")
     ] = None,
     trials: Annotated[
         int,
@@ -145,14 +145,12 @@ def _show(lines: Sequence[str], *, as_messages: bool = False) -> None:
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """Take SIGTERM as Ctrl-C, and say after either how to go on."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        say("Cancelled the running trials. The others are recorded: the same command goes on.")
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with sigterm_as_ctrl_c():
+        try:
+            yield
+        except KeyboardInterrupt:
+            say("Cancelled the running trials. The others are recorded: the same command goes on.")
+            raise
 
 
 def _pin(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -24,7 +23,15 @@ from .scripts import supervisor_call
 from .submission import Receipt, Submission, new_submission_name
 from .submit import Submitter, accepts_changes, cancel, with_retries
 from .supervise import Supervisor
-from .system import Refused, UsageError, run_on_failure, runner_command, say, tell
+from .system import (
+    Refused,
+    UsageError,
+    run_on_failure,
+    runner_command,
+    say,
+    sigterm_as_ctrl_c,
+    tell,
+)
 
 
 class Submitted(NamedTuple):
@@ -78,11 +85,8 @@ def submit_matrix(
         (tell if quietly else say)(f"{receipt.job_id} {receipt.name}")
 
     tell(f"Checkpoints and logs: {submitter.submission.original}")
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with sigterm_as_ctrl_c():
         receipts = submitter.submit(announce)
-    finally:
-        signal.signal(signal.SIGTERM, before)
     if command:
         remember(submitter.submission, command)
     return Submitted(submitter.submission, receipts, list(submitter.running.values()))
@@ -99,15 +103,16 @@ def wait_for(
     """
     submission = submitted.submission
     receipts = [*submitted.running, *submitted.receipts]
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        has_passed = follow(submission, [Followed(each, f"{each.name} | ") for each in receipts])
-    except KeyboardInterrupt:
-        with_retries(lambda: cancel(submission, submitted.receipts))
-        tell(f"Cancelled the jobs. To go on, add --resume {shlex.quote(str(submission.original))}")
-        return 130
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with sigterm_as_ctrl_c():
+        try:
+            has_passed = follow(
+                submission, [Followed(each, f"{each.name} | ") for each in receipts]
+            )
+        except KeyboardInterrupt:
+            with_retries(lambda: cancel(submission, submitted.receipts))
+            directory = shlex.quote(str(submission.original))
+            tell(f"Cancelled the jobs. To go on, add --resume {directory}")
+            return 130
     logs = f"{shlex.quote(str(submission.original))}/{submission.logs.name}"
     say(f"To compare the jobs: jobmatrix report {logs}{report_arguments}")
     return 0 if has_passed else 1
